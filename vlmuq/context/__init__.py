@@ -1,0 +1,1 @@
+"""Makers of context images for the function-space prior."""

@@ -1,0 +1,1 @@
+"""Images, data sets, the context-set file and storage."""

@@ -1,0 +1,3 @@
+"""Vision-language encoders behind one feature cache."""
+
+DEFAULT_ENCODER = "ViT-B-32/openai"

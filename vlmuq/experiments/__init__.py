@@ -1,0 +1,1 @@
+"""Parameters, studies, records and tables."""

@@ -1,0 +1,1 @@
+"""Small networks trained under a function-space prior, and their baselines."""
