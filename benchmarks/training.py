@@ -1,0 +1,87 @@
+"""A training step of VLM-FS-EB, on 128 + 32 images, beside a plain PyTorch loop."""
+
+import time
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from benchmarks.case import Case
+from vlmuq.data.context_set import ContextSet
+from vlmuq.function_space.methods import Task, VlmFsEb
+from vlmuq.function_space.networks import ARCHITECTURES, build_network
+from vlmuq.function_space.training import Protocol, Trainer, reusing_memory
+
+SHAPES = {"small": (28, 28, 1), "deep": (32, 32, 3)}
+STEPS = {"small": 40, "deep": 8}
+TAU1, TAU2, DECAY = 0.3, 0.003, 0.1
+
+
+def inputs(name: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    torch.manual_seed(0)
+    count = 128 * STEPS[name]
+    images, context = (torch.randint(256, (n, *SHAPES[name])).byte() for n in (count, 2000))
+    return (
+        images,
+        torch.randint(10, (count,)),
+        context,
+        nn.functional.normalize(torch.randn(2000, 512)),
+    )
+
+
+def plain_network(name: str) -> nn.Sequential:
+    (side, _, channels), (blocks, rate) = SHAPES[name], ARCHITECTURES[name]
+    layers: list[nn.Module] = []
+    for block in blocks:
+        for filters in block:
+            layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.ReLU()]
+            channels = filters
+        layers += [nn.MaxPool2d(2), nn.Dropout(rate)]
+        side //= 2
+    head = nn.Linear(channels * side**2, 128), nn.ReLU(), nn.Dropout(rate), nn.Linear(128, 10)
+    return nn.Sequential(*layers, nn.Flatten(), *head)
+
+
+def plain_step(name: str) -> float:
+    images, labels, context, embeddings = inputs(name)
+    images, context = (x.permute(0, 3, 1, 2).contiguous() / 255 for x in (images, context))
+    network = plain_network(name)
+    optimiser = torch.optim.Adam(
+        network.parameters(), lr=5e-4, weight_decay=2 * DECAY / len(images)
+    )
+    loader = DataLoader(TensorDataset(images, labels), batch_size=128, shuffle=True)
+    for _ in range(2):  # the first epoch warms up
+        start = time.perf_counter()
+        for batch, targets in loader:
+            drawn = torch.randperm(len(context))[:32]
+            features, logits = embeddings[drawn].double(), network(context[drawn]).double()
+            kernel = TAU1 * features @ features.T + TAU2 * torch.eye(32)
+            penalty = 0.5 * (logits * torch.linalg.solve(kernel, logits)).sum()
+            loss = nn.functional.cross_entropy(network(batch), targets) + penalty / len(images)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+    return (time.perf_counter() - start) / STEPS[name]
+
+
+def our_step(name: str) -> float:
+    images, labels, context, embeddings = inputs(name)
+    context_set = ContextSet(context.numpy(), embeddings.numpy())
+    method = VlmFsEb(context_set, taus=(TAU1, TAU2), weight_decay=DECAY)
+    trainer = Trainer(
+        build_network(name, SHAPES[name], 10), method, Task(images, labels, 10), Protocol(), 0
+    )
+    with reusing_memory():  # as Trainer.fit does
+        for epoch in range(2):
+            start = time.perf_counter()
+            trainer.run_epoch(epoch)
+        return (time.perf_counter() - start) / STEPS[name]
+
+
+CASES = {
+    f"train_step_{name}": Case(
+        "plain PyTorch loop", partial(plain_step, name), partial(our_step, name)
+    )
+    for name in SHAPES
+}

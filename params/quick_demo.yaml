@@ -1,0 +1,5 @@
+# What `make demo` prints.
+study: function_space
+dataset: demo
+budget: quick
+out_dir: figures

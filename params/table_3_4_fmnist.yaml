@@ -1,0 +1,7 @@
+# The Fashion-MNIST rows of the paper's Tables 3, 4, 11 and 12: a quarter of the training data.
+study: function_space
+dataset: fmnist
+train_fraction: 0.25
+budget: standard
+methods: vlm_fs_eb,dropout,map
+out_dir: figures
