@@ -10,9 +10,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .experiments.parameters import Parameters, parse, read_file, unknown
-
 from . import __version__
+from .experiments.parameters import Parameters, parse, read_file, unknown
 
 # %% auto #0
 __all__ = ['main']

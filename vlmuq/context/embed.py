@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..data.context_set import ContextSet
-
 from .recombine import GENERATOR, GENERATOR_REVISION, recombine
+from ..data.context_set import ContextSet
 from ..data.images import Pixels, as_stack
 from ..data.storage import digest
 from ..encoders.clip import ImageEncoder

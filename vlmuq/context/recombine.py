@@ -10,6 +10,7 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
 from ..data.images import Pixels, as_stack
 
 # %% auto #0

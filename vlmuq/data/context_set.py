@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from .layouts import read_arrays
 
 from .images import Pixels, as_stack
+from .layouts import read_arrays
 from .storage import check_header, replacing
 
 # %% auto #0

@@ -12,9 +12,9 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+
 from .downloads import DOWNLOADS, download
 from .layouts import Dataset, Split, read_folder, read_npz
-
 from .storage import ASSETS
 
 # %% auto #0

@@ -13,7 +13,8 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
+
 from .storage import digest
 
 # %% auto #0
@@ -87,7 +88,7 @@ def read_image(
             return _plain(opened)
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(image, f"over the limit of {MAX_PIXELS:,} pixels") from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise UnreadableImageError(image, "empty, damaged or not a supported format") from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:  # what Pillow's decoders raise
         raise UnreadableImageError(image, str(error)) from error

@@ -144,7 +144,8 @@ def read_folder(folder: Path, name: str, labelled: bool = True) -> Dataset:
     ]
     rows: dict[str, list[tuple[Path, str]]] = {}
     names: dict[str, str] = {}
-    sides, grey, problems = set(), True, []
+    sides: set[int] = set()
+    grey, problems = True, []
     with progress(f"Checking {name}", len(files), "file") as bar:
         for split, root, file in files:
             bar.update()

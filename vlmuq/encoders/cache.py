@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+
 from ..data.progress import progress, say
 from ..data.storage import digest, load_tensors, save_tensors
 
@@ -69,7 +70,7 @@ class FeatureCache:
         save_tensors(path, tensors, {}, kind="features", version=1)
 
     def _read(self, wanted: set[str]) -> dict[str, tuple[Tensor, Tensor]]:
-        found = {}
+        found: dict[str, tuple[Tensor, Tensor]] = {}
         for path in sorted(self.folder.glob("*.safetensors")):
             try:
                 packed = load_tensors(path, kind="features", version=1, only="keys")[0]["keys"]

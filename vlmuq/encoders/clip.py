@@ -12,14 +12,14 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
 from ..data.images import READER_REVISION, ImageLike, image_digest, read_image
 from ..data.progress import say
 from ..data.storage import cache_dir, digest
+from . import DEFAULT_ENCODER
 from .cache import FeatureCache, Features
 from .towers import image_tower, text_tower
 from .weights import find_weights
-
-from . import DEFAULT_ENCODER
 
 # %% auto #0
 __all__ = ['ImageEncoder', 'ClipEncoder']

@@ -30,7 +30,7 @@ class Budget(NamedTuple):
 
 BUDGETS = {
     "quick": Budget(1000, steps=1500, train_images=20_000, scored_images=2000),
-    "standard": Budget(4000, trial_epochs=15),
+    "standard": Budget(9000, trial_epochs=15),
     "paper": Budget(9000),
 }
 
@@ -38,7 +38,7 @@ BUDGETS = {
 def candidates(budget: str, has_prior: bool) -> list[dict[str, Any]]:
     "The hyperparameters to try. What is not named keeps the method's default."
     if budget == "quick":
-        return [{"strength": 1.0} if has_prior else {}]
+        return [{"strength": 0.3} if has_prior else {}]
     if budget == "standard":
         if has_prior:
             return [{"strength": strength} for strength in (0.1, 0.3, 1.0, 3.0)]

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+
 from .records import Measure, Record
 from .tables import escape
 from .workbench import Workbench
-
 from ..function_space.classifier import Classifier
 from ..function_space.prediction import ood_scores
 from ..stats.metrics import Reliability, accuracy, auroc, ece, nll, reliability
@@ -59,8 +59,8 @@ def notes(records: Sequence[Record]) -> list[str]:
     inputs, details = records[0].inputs, records[0].details
     counts = ", ".join(f"{sum(bins):,} {name}" for name, bins in details["msp_counts"].items())
     lines = [
-        f"The {inputs['network']} network at {details['side']} px, trained on {details['n_train']:,} "
-        f"images for at most {inputs['epochs']} epochs. Images scored: {counts}.",
+        f"The {inputs['network']} network at {details['side']} px, trained on "
+        f"{details['n_train']:,} images for at most {inputs['epochs']} epochs. Scored: {counts}.",
         f"Dropout methods use {inputs['passes']} passes. ECE has 15 bins. ± is the sd over seeds.",
     ]
     for method, record in _first_of_each(records).items():
@@ -74,8 +74,8 @@ def notes(records: Sequence[Record]) -> list[str]:
             lines.append(f"{method}: {diverged} of the trials diverged.")
         if context := record.inputs.get("context"):
             lines.append(
-                f"Context set: {context['n']:,} images from the generator '{context['generator']}', "
-                f"embedded by {context['encoder']}. These stand in for the paper's hosted models."
+                f"Context set, in place of the paper's: {context['n']:,} images from the "
+                f"generator '{context['generator']}', embedded by {context['encoder']}."
             )
     if len(details["msp_counts"]) == 1:
         lines.append("OOD detection was not run: name a set with the parameter ood.")

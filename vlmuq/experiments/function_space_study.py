@@ -14,15 +14,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+
+from ..data.progress import say
+from ..data.storage import digest
 from .budgets import BUDGETS, candidates
 from .function_space_report import evaluate, figures, notes
 from .records import Measure, Record
 from .study import Study
 from .tables import markdown_table
 from .workbench import Workbench
-
-from ..data.progress import say
-from ..data.storage import digest
 from ..function_space.classifier import Classifier
 from ..function_space.methods import METHODS, VlmFsEb, resident
 from ..function_space.networks import build_network
@@ -93,7 +93,9 @@ class FunctionSpaceStudy(Study):
     ) -> tuple[Classifier, Path]:
         "A trained classifier, and its checkpoint."
         bench = self.bench
-        arguments = values | ({"context": bench.context} if _has_prior(method) else {})
+        arguments: dict[str, Any] = values | (
+            {"context": bench.context} if _has_prior(method) else {}
+        )
         classifier = Classifier(
             METHODS[method](**arguments),
             bench.network,
@@ -173,9 +175,7 @@ class FunctionSpaceStudy(Study):
             checkpoint.unlink(missing_ok=True)
         classifier = Classifier.load(path, device=self.device)
         measures, curves = evaluate(classifier, bench)
-        say(
-            f"{method}, seed {seed}: {len(classifier.history_)} epochs, accuracy {measures[0].value:.3f}"
-        )
+        say(f"Finished {method}, seed {seed}, after {len(classifier.history_)} epochs.")
         return measures, search | curves | {
             "n_train": len(bench.train),
             "side": bench.side,
@@ -205,7 +205,7 @@ class FunctionSpaceStudy(Study):
             passes += epochs * (
                 3 * len(bench.train) + 3 * len(bench.val)
             )  # a step is about three passes
-            passes += len(seeds) * PASSES * sum(map(len, [bench.test, *bench.ood.values()]))
+            passes += len(seeds) * PASSES * (len(bench.test) + sum(map(len, bench.ood.values())))
         embedded = bench.context_size * (bench.given is None and any(map(_has_prior, missing)))
         images_a_second = 7 * min(torch.get_num_threads(), 8) if self.device == "cpu" else 300
         return forward * passes + embedded / images_a_second

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+
+from ..data.datasets import dataset_name
+from ..data.progress import say
+from ..data.storage import write_text
 from .function_space_study import FunctionSpaceStudy
 from .parameters import Parameters, command_for, parse, read_file, unknown
 from .records import Record, on_latest_data
 from .study import Study
 from .tables import escape, write_results
-
-from ..data.progress import say
-from ..data.storage import write_text
 
 # %% auto #0
 __all__ = ['STUDIES', 'Report', 'run', 'redraw']
@@ -91,9 +92,8 @@ def run(**values: Any) -> Report:
     ):
         raise ValueError(f"There is no device {study.device} here: use cpu.")
     (study.records.out_dir / "records").mkdir(parents=True, exist_ok=True)
-    say(
-        f"Study {parameters.study} on {study.setting.dataset}: budget {study.budget}, device {study.device}."
-    )
+    name = dataset_name(parameters.dataset)
+    say(f"Study {parameters.study} on {name}: budget {study.budget}, device {study.device}.")
 
     records = study.run()
     results = write_results(_current(study.records.all() + records), study.records.out_dir)

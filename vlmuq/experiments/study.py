@@ -12,11 +12,11 @@ from typing import ClassVar
 
 import torch
 from matplotlib.figure import Figure
-from .parameters import Parameters, unknown
-from .records import Record, Records, Setting
 
 from ..data.datasets import dataset_name
 from ..data.storage import replacing
+from .parameters import Parameters, unknown
+from .records import Record, Records, Setting
 
 # %% auto #0
 __all__ = ['Study']

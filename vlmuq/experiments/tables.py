@@ -11,9 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
-from .records import Record
 
 from ..data.storage import write_text
+from .records import Record
 
 # %% auto #0
 __all__ = ['KEYS', 'tidy', 'write_results', 'escape', 'markdown_table']
@@ -61,7 +61,7 @@ def markdown_table(records: Iterable[Record], methods: Sequence[str]) -> str:
     "A row for each metric and a column for each method: the mean over seeds, ± their sd."
     rows = [["metric", *methods]]
     for (metric, against), found in tidy(records).groupby(["metric", "against"], sort=False):
-        cells = [escape(f"{metric} vs {against}" if against else metric)]
+        cells = [escape(f"{metric} vs {against}" if against else str(metric))]
         for method in methods:
             values = found.loc[found["method"] == method, "value"]
             spread = f" ± {values.std():.3f}" if len(values) > 1 else ""

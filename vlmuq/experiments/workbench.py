@@ -8,9 +8,6 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from .budgets import Budget
-from .parameters import Parameters
-
 from ..context.embed import make_context, recipe
 from ..data.context_set import ContextSet
 from ..data.datasets import dataset_name, load_dataset, load_ood, locate
@@ -18,6 +15,8 @@ from ..data.layouts import Split
 from ..data.partition import draw_by_class, partition
 from ..data.storage import digest
 from ..encoders.clip import ClipEncoder
+from .budgets import Budget
+from .parameters import Parameters
 from ..function_space.classifier import default_network
 
 # %% auto #0

@@ -14,15 +14,15 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
+
+from ..data.images import Pixels, as_stack, to_pixels
 from ..data.layouts import as_labels
 from ..data.partition import draw_by_class
+from ..data.storage import load_tensors, save_tensors
 from .methods import METHODS, Method, Task, as_inputs, resident
 from .networks import Standardise, build_network
 from .prediction import ood_scores, sample_probabilities
 from .training import Epoch, Protocol, Trainer, reusing_memory, seeded
-
-from ..data.images import Pixels, as_stack, to_pixels
-from ..data.storage import load_tensors, save_tensors
 
 # %% auto #0
 __all__ = ['default_network', 'Classifier']
@@ -68,9 +68,9 @@ class Classifier:
         if isinstance(images, str | Path) or not len(images):
             raise ValueError("Expected a stack or list of images, with at least one in it.")
         if isinstance(images, np.ndarray | Tensor) and images.dtype != object:
-            images = as_stack(np.asarray(images), "The images")
-            if images.shape[1:] == self.image_shape_:
-                return images
+            images = stack = as_stack(np.asarray(images), "The images")
+            if stack.shape[1:] == self.image_shape_:
+                return stack
         if height != width:
             raise ValueError(f"This classifier takes arrays of {height} x {width} x {channels}.")
         return to_pixels(images, height, channels)
@@ -130,7 +130,7 @@ class Classifier:
         return self
 
     def sample_proba(self, images: Any) -> Tensor:
-        "Probabilities of each pass, (passes, N, C). Files and other sizes are brought to the task's."
+        "Probabilities of each pass, (passes, N, C). Takes files and other sizes too."
         if not hasattr(self, "history_"):
             raise ValueError("This classifier is not trained: call fit, or Classifier.load.")
         pixels = resident(self._pixels(images), self.device)

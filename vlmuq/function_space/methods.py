@@ -13,11 +13,11 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from ..data.context_set import ContextSet
-from .prior import penalty, strength_of, taus_for, whitener
 
+from ..data.context_set import ContextSet
 from ..data.images import Pixels, to_pixels
 from ..data.storage import digest
+from .prior import penalty, strength_of, taus_for, whitener
 
 # %% auto #0
 __all__ = ['StepLoss', 'Objective', 'METHODS', 'Task', 'resident', 'as_inputs', 'Method', 'Map', 'McDropout', 'VlmFsEb']
@@ -38,7 +38,8 @@ def resident(images: Pixels, device: torch.device | str) -> Tensor:
 
 def as_inputs(images: Tensor) -> Tensor:
     "Resident pixels as networks take them: (n, channels, H, W), in [0, 1]."
-    return (images / 255).permute(0, 3, 1, 2)
+    # In torch's usual layout, since a network of the user's may flatten with `view`.
+    return images.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format) / 255
 
 
 StepLoss: TypeAlias = Callable[
@@ -98,7 +99,7 @@ class VlmFsEb(Method):
     name: ClassVar[str] = "vlm_fs_eb"
 
     context: ContextSet | None = field(default=None, repr=False)
-    strength: float = 1.0  # w; not used if `taus` is given
+    strength: float = 0.3  # w; not used if `taus` is given
     taus: tuple[float, float] | None = None  # (tau1, tau2)
     context_batch: int = 32  # M
 

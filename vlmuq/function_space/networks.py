@@ -95,4 +95,5 @@ def build_network(
         if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
             nn.init.xavier_uniform_(layer.weight)
             nn.init.zeros_(layer.bias)
-    return nn.Sequential(*layers)
+    network: nn.Sequential = nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    return network

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 from torch.nn.modules.dropout import _DropoutNd
+
 from .methods import as_inputs
 from .networks import FlattenChannelsLast, Standardise
 

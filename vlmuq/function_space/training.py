@@ -18,12 +18,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from .methods import Method, Task
-from .prediction import modes, sample_probabilities
-from ..stats.metrics import accuracy, nll
 
 from ..data.progress import progress
 from ..data.storage import digest, load_tensors, save_tensors
+from .methods import Method, Task
+from .prediction import modes, sample_probabilities
+from ..stats.metrics import accuracy, nll
 
 # %% auto #0
 __all__ = ['Protocol', 'Epoch', 'DivergedError', 'seeded', 'reusing_memory', 'Trainer']
@@ -92,9 +92,6 @@ class Trainer:
         self.network, self.method, self.task = network, method, task
         self.protocol, self.seed, self.device = protocol, seed, task.images.device
         network.to(self.device)
-        for layer in network.modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimiser = torch.optim.Adam(
             network.parameters(),
             lr=protocol.learning_rate,

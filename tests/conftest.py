@@ -1,0 +1,70 @@
+import functools
+import http.server
+import json
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from vlmuq.data.context_set import ContextSet
+from vlmuq.data.datasets import load_dataset
+
+settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("VLMUQ_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.delenv("VLMUQ_DATA", raising=False)
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return load_dataset("demo")
+
+
+@pytest.fixture
+def context():
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(40, 8, 8), dtype=np.uint8)
+    return ContextSet(images, rng.normal(size=(40, 16)), {"generator": "noise", "encoder": "none"})
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    """A folder with a very small open_clip model in it."""
+    import open_clip
+    import torch
+    from safetensors.torch import save_file
+
+    config = {
+        "embed_dim": 16,
+        "quick_gelu": False,
+        "vision_cfg": {"image_size": 32, "patch_size": 8, "width": 64, "layers": 1},
+        "text_cfg": {"width": 32, "heads": 2, "layers": 1},
+    }
+    folder = tmp_path_factory.mktemp("models") / "tiny_clip"
+    folder.mkdir()
+    torch.manual_seed(0)
+    save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    return folder
+
+
+@pytest.fixture
+def serve():
+    """Starts a loopback server with the given handler, and returns its address."""
+    servers = []
+
+    def start(handler):
+        server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        threading.Thread(target=functools.partial(server.serve_forever, 0.01), daemon=True).start()
+        servers.append(server)
+        return f"http://127.0.0.1:{server.server_port}"
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,191 @@
+"""Every loader, on small files of its official layout from a loopback server."""
+
+import gzip
+import hashlib
+import io
+import pickle
+import runpy
+import struct
+import tarfile
+import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler
+from importlib.metadata import distribution
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.io import savemat
+from torchvision import datasets
+
+from vlmuq.data import downloads
+from vlmuq.data.datasets import load_dataset
+from vlmuq.data.downloads import OfficialFile, fetch
+from vlmuq.data.storage import cache_dir
+
+GREY = np.random.default_rng(0).integers(256, size=(4, 28, 28), dtype=np.uint8)
+COLOUR = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype=np.uint8)
+LABELS = np.uint8([0, 1, 1, 0])
+
+
+@pytest.fixture
+def host(tmp_path, serve, monkeypatch):
+    url = serve(partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    monkeypatch.setattr(downloads, "ZENODO", url)
+
+    def publish(name, data):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(data)
+        return hashlib.md5(data).hexdigest()
+
+    def on_zenodo(name, data):
+        monkeypatch.setitem(
+            downloads.ZENODO_FILES, name, (1, publish(f"records/1/files/{name}", data))
+        )
+
+    return SimpleNamespace(url=url, publish=publish, on_zenodo=on_zenodo)
+
+
+def written(write, *args, **kwargs):
+    write(buffer := io.BytesIO(), *args, **kwargs)
+    return buffer.getvalue()
+
+
+def as_zip(buffer, files):
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+
+
+def as_tar(buffer, files, mode):
+    with tarfile.open(fileobj=buffer, mode=mode) as archive:
+        for name, data in files.items():
+            (member := tarfile.TarInfo(name)).size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+
+
+def check(name, images, labels=LABELS):
+    test = (dataset := load_dataset(name)).splits["test"]
+    assert np.array_equal(test.images.squeeze(), images)
+    assert np.array_equal(test.labels, labels)
+    return dataset
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "second"),
+    [("mnist", datasets.MNIST, "1"), ("fmnist", datasets.FashionMNIST, "Trouser")],
+)
+def test_idx_sets_from_the_second_mirror(host, monkeypatch, name, source, second):
+    images = gzip.compress(struct.pack(">4i", 2051, 4, 28, 28) + GREY.tobytes())
+    labels = gzip.compress(struct.pack(">2i", 2049, 4) + LABELS.tobytes())
+    resources = [
+        (f, host.publish(f, images if "images" in f else labels)) for f, _ in source.resources
+    ]
+    monkeypatch.setattr(source, "resources", resources)
+    monkeypatch.setattr(source, "mirrors", [f"{host.url}/dead/", f"{host.url}/"])
+    assert check(name, GREY).class_names[1] == second
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "key"),
+    [("cifar10", datasets.CIFAR10, "labels"), ("cifar100", datasets.CIFAR100, "fine_labels")],
+)
+def test_cifar(host, monkeypatch, name, source, key):
+    batch = {"data": COLOUR.transpose(0, 3, 1, 2).reshape(4, -1), key: LABELS.tolist()}
+    members = {file: batch for file, _ in source.train_list + source.test_list}
+    members[source.meta["filename"]] = {source.meta["key"]: ["ant", "bee"]}
+    files = {f"{source.base_folder}/{file}": pickle.dumps(value) for file, value in members.items()}
+    monkeypatch.setattr(source, "tgz_md5", host.publish("c.tar.gz", written(as_tar, files, "w:gz")))
+    monkeypatch.setattr(source, "url", f"{host.url}/c.tar.gz")
+    dataset = check(name, COLOUR)
+    assert (dataset.class_names, len(dataset.splits["train"])) == (
+        ["ant", "bee"],
+        4 * len(source.train_list),
+    )
+
+
+def test_svhn_calls_ten_zero(host, monkeypatch):
+    md5 = host.publish(
+        "s.mat", written(savemat, {"X": COLOUR.transpose(1, 2, 3, 0), "y": [[10], [1], [1], [10]]})
+    )
+    listed = {
+        split: [f"{host.url}/s.mat", f"{split}_32x32.mat", md5] for split in ("train", "test")
+    }
+    monkeypatch.setattr(datasets.SVHN, "split_list", listed)
+    check("svhn", COLOUR)
+
+
+def test_medmnist(host):
+    arrays = {
+        f"{s}_{k}": v
+        for s in ("train", "val", "test")
+        for k, v in [("images", GREY), ("labels", LABELS[:, None])]
+    }
+    host.on_zenodo("pneumoniamnist.npz", written(np.savez, **arrays))
+    assert check("PneumoniaMNIST", GREY).class_names == ["normal", "pneumonia"]
+
+
+def test_medmnist_facts_are_the_publishers():
+    # Read as a file: importing the package makes a folder in the user's home.
+    official = runpy.run_path(distribution("medmnist").locate_file("medmnist/info.py"))["INFO"]
+    assert downloads.MEDMNIST == {
+        name: {"md5": facts["MD5"], "class_names": list(facts["label"].values())}
+        for name, facts in official.items()
+        if not name.endswith("3d") and "multi-label" not in facts["task"]
+    }
+
+
+def test_notmnist_skips_and_counts_broken_files(host, capfd):
+    files = {
+        f"notMNIST_small/{'AACJ'[i]}/{i}.png": written(Image.fromarray(GREY[i]).save, "PNG")
+        for i in range(4)
+    }
+    host.on_zenodo("notMNIST_small.zip", written(as_zip, files | {"notMNIST_small/B/bad.png": b""}))
+    check("notMNIST", GREY, [0, 0, 2, 9])
+    assert "1 unreadable" in capfd.readouterr().err
+
+
+def test_mnist_c_rotates_kinds_without_identity(host):
+    files = {}
+    for kind, shade in [("fog", 1), ("identity", 0), ("zigzag", 2)]:
+        files[f"mnist_c/{kind}/test_images.npy"] = written(
+            np.save, np.full((4, 28, 28, 1), shade, np.uint8)
+        )
+        files[f"mnist_c/{kind}/test_labels.npy"] = written(np.save, LABELS)
+    host.on_zenodo("mnist_c.zip", written(as_zip, files))
+    assert load_dataset("MNIST-C").splits["test"].images[:, 0, 0, 0].tolist() == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "shades"), [("cifar10c3", [13, 23, 13, 23]), ("CIFAR-10-C", [11, 21, 12, 22])]
+)
+def test_cifar10_c_severities(host, name, shades):
+    severities = (
+        np.ones((20, 32, 32, 3), np.uint8) * np.uint8(np.arange(20) // 4 + 1)[:, None, None, None]
+    )
+    arrays = {
+        "fog": severities + 10,
+        "snow": severities + 20,
+        "spatter": severities,
+        "labels": np.tile(LABELS, 5),
+    }
+    files = {f"CIFAR-10-C/{kind}.npy": written(np.save, array) for kind, array in arrays.items()}
+    host.on_zenodo("CIFAR-10-C.tar", written(as_tar, files, "w"))
+    test = load_dataset(name).splits["test"]
+    assert (test.images[:, 0, 0, 0].tolist(), test.labels.tolist()) == (shades, LABELS.tolist())
+
+
+def test_a_failed_download_says_what_to_do_and_that_works(host):
+    host.publish("wrong", b"an error page")
+    md5 = hashlib.md5(b"real").hexdigest()
+    file, place = (
+        OfficialFile("set/a.zip", md5, (f"{host.url}/gone", f"{host.url}/wrong")),
+        cache_dir() / "downloads/set/a.zip",
+    )
+    with pytest.raises(OSError, match=f"a.zip.*404.*wrong MD5.*{md5}") as error:
+        fetch(file)
+    assert str(error.value).endswith(str(place))
+    assert not list(place.parent.iterdir())
+    place.write_bytes(b"real")
+    assert fetch(file) == place

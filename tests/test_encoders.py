@@ -1,0 +1,136 @@
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from vlmuq.data.storage import digest
+from vlmuq.encoders.cache import FeatureCache, Features
+from vlmuq.encoders.clip import ClipEncoder
+from vlmuq.encoders.weights import find_weights
+
+KEYS = [digest(i) for i in range(10)]
+
+
+def by_position(positions):
+    rows = torch.tensor(positions, dtype=torch.float32)[:, None]
+    return Features(rows, rows[:, :0])
+
+
+def test_real_clip_matches_open_clip(demo):
+    model, preprocess = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
+    images, texts = demo.splits["test"].images[:3], ["two dogs on a long sofa", "a cat"]
+    encoder = ClipEncoder()
+    with torch.no_grad():
+        batch = torch.stack([preprocess(Image.fromarray(image[..., 0])) for image in images])
+        expected = model.eval().encode_image(batch), model.encode_text(open_clip.tokenize(texts))
+    found = encoder.encode_images(images).embeddings, encoder.encode_texts(texts).embeddings
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert encoder.logit_scale == pytest.approx(100)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("ViT-B-32", "ViT-B-32/openai"),
+        ("ViT-B-32/nope", "no trained weights"),
+        ("", "no trained weights"),
+        ("ViT-B-32-quickgelu/laion2b_s34b_b79k", "no trained weights"),
+        ("ViT-B-32/openai+gelu", "not trained with gelu"),
+    ],
+)
+def test_names_without_the_right_weights_are_refused(name, cause):
+    with pytest.raises(ValueError, match=cause):
+        find_weights(name)
+
+
+def test_hub_names_take_their_activation_from_the_table():
+    assert find_weights("hf-hub:timm/vit_base_patch32_clip_224.openai").quick_gelu
+    assert find_weights("timm/ViT-B-16-SigLIP") == find_weights("ViT-B-16-SigLIP")
+
+
+def test_a_folder_without_weights_is_refused(tiny_clip, tmp_path):
+    shutil.copy(tiny_clip / "open_clip_config.json", tmp_path)
+    with pytest.raises(OSError, match="Cannot load the weights"):
+        ClipEncoder(str(tmp_path))
+
+
+def test_activation_must_be_stated_and_enters_the_cache_key(tiny_clip, tmp_path):
+    folder = shutil.copytree(tiny_clip, tmp_path / "model")
+    config = json.loads((folder / "open_clip_config.json").read_text())
+    del config["model_cfg"]["quick_gelu"]
+    (folder / "open_clip_config.json").write_text(json.dumps(config))
+    with pytest.raises(ValueError, match="does not state its activation"):
+        ClipEncoder(str(folder))
+    image = [np.full((8, 8), 90, np.uint8)]
+    plain, quick = (
+        ClipEncoder(f"{folder}+{name}").encode_images(image) for name in ("gelu", "quickgelu")
+    )
+    assert not torch.equal(plain.embeddings, quick.embeddings)
+
+
+def test_changed_weights_and_changed_files_miss_the_cache(tiny_clip, tmp_path):
+    folder, path = shutil.copytree(tiny_clip, tmp_path / "model"), tmp_path / "a.png"
+    Image.new("RGB", (9, 9), "red").save(path)
+    red = ClipEncoder(str(folder)).encode_images([path]).embeddings
+    weights = load_file(tiny_clip / "open_clip_model.safetensors")
+    save_file(
+        weights | {"visual.proj": 2 * weights["visual.proj"]},
+        folder / "open_clip_model.safetensors",
+    )
+    encoder = ClipEncoder(str(folder))
+    torch.testing.assert_close(encoder.encode_images([path]).embeddings, 2 * red)
+    Image.new("RGB", (9, 9), "blue").save(path)
+    assert not torch.allclose(encoder.encode_images([path]).embeddings, 2 * red)
+
+
+def test_batchnorm_towers_do_not_mix_the_batch(tmp_path, demo, monkeypatch):
+    vision = {"image_size": 32, "layers": [1, 1, 1, 1], "width": 8, "patch_size": None}
+    config = {
+        "embed_dim": 8,
+        "quick_gelu": True,
+        "vision_cfg": vision,
+        "text_cfg": {"width": 8, "layers": 1},
+    }
+    save_file(open_clip.CLIP(**config).state_dict(), tmp_path / "open_clip_model.safetensors")
+    (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    encoder, images = ClipEncoder(str(tmp_path)), demo.splits["test"].images[:4]
+    together = encoder.encode_images(images).embeddings
+    monkeypatch.setenv("VLMUQ_CACHE", str(tmp_path / "other"))
+    torch.testing.assert_close(encoder.encode_images(images[:1]).embeddings, together[:1])
+
+
+def test_cache_resumes_after_a_kill_and_after_damage(tmp_path):
+    cache, computed = FeatureCache(tmp_path, shard_size=4), []
+
+    def dying(positions):
+        if 8 in positions:
+            raise KeyboardInterrupt
+        return by_position(positions)
+
+    with pytest.raises(KeyboardInterrupt):
+        cache.fetch(KEYS, dying)
+    (tmp_path / f"{digest(KEYS[:4])}.safetensors").write_bytes(b"cut short")
+    features = cache.fetch(
+        KEYS, lambda positions: computed.extend(positions) or by_position(positions)
+    )
+    assert computed == [0, 1, 2, 3, 8, 9]
+    assert features.embeddings.flatten().tolist() == list(range(10))
+
+
+def test_two_writers_share_a_cache(tmp_path):
+    in_step = threading.Barrier(2, timeout=30)
+
+    def compute(positions):
+        in_step.wait()
+        return by_position(positions)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: FeatureCache(tmp_path, 2).fetch(KEYS, compute), range(2)))
+    assert FeatureCache(tmp_path).fetch(KEYS, None).embeddings.flatten().tolist() == list(range(10))
