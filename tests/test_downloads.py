@@ -129,11 +129,11 @@ def test_medmnist(host):
 def test_medmnist_facts_are_the_publishers():
     # Read as a file: importing the package makes a folder in the user's home.
     official = runpy.run_path(distribution("medmnist").locate_file("medmnist/info.py"))["INFO"]
-    assert downloads.MEDMNIST == {
+    assert {
         name: {"md5": facts["MD5"], "class_names": list(facts["label"].values())}
         for name, facts in official.items()
         if not name.endswith("3d") and "multi-label" not in facts["task"]
-    }
+    } == downloads.MEDMNIST
 
 
 def test_notmnist_skips_and_counts_broken_files(host, capfd):

@@ -67,10 +67,18 @@ def results(values):
 
 def test_a_run_writes_everything_once(tiny, epochs_run, tmp_path):
     report = run(**tiny)
-    assert (
-        list(results(tiny))
-        == "study dataset budget train_fraction variant method seed metric against value".split()
-    )
+    assert list(results(tiny)) == [
+        "study",
+        "dataset",
+        "budget",
+        "train_fraction",
+        "variant",
+        "method",
+        "seed",
+        "metric",
+        "against",
+        "value",
+    ]
     assert len(results(tiny)) == 2 * 6
     assert set(results(tiny)["against"]) == {"", "inverted"}
     assert "generator 'recombined'" in report.table and "--budget=standard" in str(report)
@@ -98,7 +106,7 @@ def test_a_killed_search_goes_on_to_the_same_table(tiny, epochs_run, tmp_path):
     undisturbed, needed = run(**values | {"out_dir": tmp_path / "other"}), len(epochs_run)
     assert needed == 2 * (4 * 2 + 2)  # the winning trial is seed 0
     epochs_run.clear()
-    for epochs_run.stop_at in (3, 9):  # noqa: B020
+    for epochs_run.stop_at in (3, 9):
         with pytest.raises(KeyboardInterrupt):
             run(**values)
     assert run(**values).table == undisturbed.table

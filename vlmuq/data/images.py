@@ -19,7 +19,7 @@ from .storage import digest
 
 # %% auto #0
 __all__ = ['Pixels', 'ImageLike', 'READER_REVISION', 'MAX_PIXELS', 'UnreadableImageError', 'read_image', 'as_stack', 'to_pixels',
-           'image_digest', 'is_hidden', 'list_images']
+           'image_digest', 'is_hidden', 'is_image_name', 'list_images']
 
 # %% ../../nbs/data/03_images.ipynb #e86deff4
 Pixels: TypeAlias = NDArray[np.uint8]  # (H, W, channels), or a stack of those
@@ -132,6 +132,11 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
 
 
+def is_image_name(name: str) -> bool:
+    "Whether a file of this name is meant to be an image."
+    return Path(name).suffix.lower() in _SUFFIXES
+
+
 def list_images(folder: str | Path) -> list[Path]:
     "Every image file at any depth below `folder`, sorted. Links are followed, each folder once."
 
@@ -146,6 +151,5 @@ def list_images(folder: str | Path) -> list[Path]:
             continue
         seen.add(real)
         subfolders[:] = sorted(name for name in subfolders if not is_hidden(name))
-        files = (Path(parent, name) for name in names if not is_hidden(name))
-        found += [file for file in files if file.suffix.lower() in _SUFFIXES]
+        found += [Path(parent, n) for n in names if is_image_name(n) and not is_hidden(n)]
     return sorted(found)

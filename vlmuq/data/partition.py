@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .layouts import Dataset, Split
 
 # %% auto #0
-__all__ = ['draw_by_class', 'hold_out', 'Partition', 'partition']
+__all__ = ['draw_by_class', 'hold_out', 'at_most', 'a_few_of_each', 'Partition', 'partition']
 
 # %% ../../nbs/data/07_partition.ipynb #edb93c5a
 def draw_by_class(
@@ -32,6 +32,19 @@ def hold_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
     "The rest, and `share` of each class. A class's only image stays with the rest."
     held = draw_by_class(split.labels, share, seed, spare=1)
     return split.take(~held), split.take(held)
+
+
+def at_most(split: Split, most: int | None) -> Split:
+    "A fixed sample of about `most` images, with the classes in proportion."
+    if most is None or len(split) <= most:
+        return split
+    return split.take(draw_by_class(split.labels, most / len(split), seed=0))
+
+
+def a_few_of_each(labels: NDArray[Any], most: int, seed: int) -> NDArray[np.intp]:
+    "Random rows, at most `most` of each class."
+    shuffled = np.random.default_rng(seed).permutation(len(labels))
+    return np.concatenate([shuffled[labels[shuffled] == c][:most] for c in np.unique(labels)])
 
 
 class Partition(NamedTuple):

@@ -31,6 +31,9 @@ class Features(NamedTuple):
         "The embeddings at length one."
         return torch.nn.functional.normalize(self.embeddings, dim=1)
 
+    def take(self, rows: Tensor | list[int] | slice) -> Features:
+        return Features(self.embeddings[rows], self.activations[rows])
+
 # %% ../../nbs/encoders/01_cache.ipynb #76c87f86
 class FeatureCache:
     "Features by key, in one folder. Deleting the folder, or any file in it, is always safe."

@@ -22,7 +22,7 @@ from .towers import image_tower, text_tower
 from .weights import find_weights
 
 # %% auto #0
-__all__ = ['ImageEncoder', 'ClipEncoder']
+__all__ = ['ImageEncoder', 'images_a_second', 'ClipEncoder']
 
 # %% ../../nbs/encoders/04_clip.ipynb #655207e8
 class ImageEncoder(Protocol):
@@ -34,6 +34,11 @@ class ImageEncoder(Protocol):
     def encode_images(self, images: Sequence[ImageLike] | NDArray[Any]) -> Features: ...
 
 # %% ../../nbs/encoders/04_clip.ipynb #bb5a8b09
+def images_a_second(device: str) -> float:
+    "Roughly how fast the default encoder is, for estimates of time."
+    return 7 * min(torch.get_num_threads(), 8) if device == "cpu" else 300
+
+
 class ClipEncoder:
     "A trained open_clip model behind the feature cache."
 
@@ -41,7 +46,7 @@ class ClipEncoder:
         import open_clip
 
         self._weights = weights = find_weights(name)
-        self.name = weights.name
+        self.name, self.repository = weights.name, weights.repository
         self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         try:
             with torch.random.fork_rng(devices=[]):  # building a model draws its initial weights
@@ -62,8 +67,14 @@ class ClipEncoder:
             weights.config,
             settings,
         )
-        model.to(self.device)
+        self._parameters = list(model.to(self.device).parameters())
         self.image_tower, self.text_tower = image_tower(model), text_tower(model)
+
+    @cached_property
+    def weights_digest(self) -> str:
+        "A hash of the trained weights alone, the same whatever open_clip calls or orders them."
+        digests = sorted(digest(weight.cpu().numpy()) for weight in self._parameters)
+        return digest(digests, self._weights.quick_gelu)
 
     def _cache(self, part: str) -> FeatureCache:
         return FeatureCache(cache_dir() / "features" / self.fingerprint / part)
@@ -108,4 +119,4 @@ class ClipEncoder:
             "Encoding texts",
             batch_size=64,
         )
-        return Features(*(part[order.argsort()] for part in features))
+        return features.take(order.argsort())

@@ -22,13 +22,15 @@ class Weights(NamedTuple):
     tag: str | None
     quick_gelu: bool
     config: dict[str, Any]  # the architecture
+    repository: str  # on Hugging Face; for a folder, its name
 
 
 def _listed(model: str, tag: str) -> Weights:
     import open_clip
 
-    quick_gelu = open_clip.get_pretrained_cfg(model, tag).get("quick_gelu", False)
-    return Weights(f"{model}/{tag}", model, tag, quick_gelu, open_clip.get_model_config(model))
+    facts, config = open_clip.get_pretrained_cfg(model, tag), open_clip.get_model_config(model)
+    quick_gelu, repository = facts.get("quick_gelu", False), facts.get("hf_hub", "").rstrip("/")
+    return Weights(f"{model}/{tag}", model, tag, quick_gelu, config, repository)
 
 
 def _configured(name: str, model: str, config_file: Path, asked: bool | None) -> Weights:
@@ -46,7 +48,7 @@ def _configured(name: str, model: str, config_file: Path, asked: bool | None) ->
             "every result. Add +quickgelu to the name for OpenAI's weights or a fine-tune of them, "
             "or +gelu otherwise."
         )
-    return Weights(name, model, None, bool(stated), config)
+    return Weights(name, model, None, bool(stated), config, name)
 
 
 def _locate(name: str, asked: bool | None) -> Weights:

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .records import Measure, Record
-from .tables import escape
+from .tables import first_of_each
 from .workbench import Workbench
 from ..function_space.classifier import Classifier
 from ..function_space.prediction import ood_scores
@@ -47,13 +47,6 @@ def evaluate(classifier: Classifier, bench: Workbench) -> tuple[list[Measure], d
     }
 
 # %% ../../nbs/experiments/07_function_space_report.ipynb #f9454dc6
-def _first_of_each(records: Sequence[Record]) -> dict[str, Record]:
-    firsts: dict[str, Record] = {}
-    for record in records:
-        firsts.setdefault(record.method, record)
-    return firsts
-
-
 def notes(records: Sequence[Record]) -> list[str]:
     "What a reader needs to judge the table: sizes, seeds, choices and stand-ins."
     inputs, details = records[0].inputs, records[0].details
@@ -63,7 +56,7 @@ def notes(records: Sequence[Record]) -> list[str]:
         f"{details['n_train']:,} images for at most {inputs['epochs']} epochs. Scored: {counts}.",
         f"Dropout methods use {inputs['passes']} passes. ECE has 15 bins. ± is the sd over seeds.",
     ]
-    for method, record in _first_of_each(records).items():
+    for method, record in first_of_each(records).items():
         seeds = sorted({other.seed for other in records if other.method == method})
         chosen = record.details["hyperparameters"].items()
         values = ", ".join(f"{name} {value}" for name, value in chosen) or "defaults"
@@ -79,12 +72,12 @@ def notes(records: Sequence[Record]) -> list[str]:
             )
     if len(details["msp_counts"]) == 1:
         lines.append("OOD detection was not run: name a set with the parameter ood.")
-    return [escape(line) for line in lines]
+    return lines
 
 
 def figures(records: Sequence[Record]) -> dict[str, Figure]:
     "The reliability diagram and the OOD histograms, from each method's first seed."
-    firsts = {method: record.details for method, record in _first_of_each(records).items()}
+    firsts = {method: record.details for method, record in first_of_each(records).items()}
     shares = {
         method: {
             name: [n / sum(bins) for n in bins] for name, bins in details["msp_counts"].items()

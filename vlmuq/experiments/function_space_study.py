@@ -17,11 +17,12 @@ import torch
 
 from ..data.progress import say
 from ..data.storage import digest
+from ..encoders.clip import images_a_second
 from .budgets import BUDGETS, candidates
 from .function_space_report import evaluate, figures, notes
 from .records import Measure, Record
 from .study import Study
-from .tables import markdown_table
+from .tables import bullets, markdown_table
 from .workbench import Workbench
 from ..function_space.classifier import Classifier
 from ..function_space.methods import METHODS, VlmFsEb, resident
@@ -47,6 +48,7 @@ class FunctionSpaceStudy(Study):
 
     revisions: ClassVar = {name: method.revision for name, method in METHODS.items()}
     options = ("image_size", "encoder", "context", "context_size", "network", "epochs", "selection")
+    also_uses = ("ood", "train_fraction")
 
     @cached_property
     def bench(self) -> Workbench:
@@ -207,8 +209,7 @@ class FunctionSpaceStudy(Study):
             )  # a step is about three passes
             passes += len(seeds) * PASSES * (len(bench.test) + sum(map(len, bench.ood.values())))
         embedded = bench.context_size * (bench.given is None and any(map(_has_prior, missing)))
-        images_a_second = 7 * min(torch.get_num_threads(), 8) if self.device == "cpu" else 300
-        return forward * passes + embedded / images_a_second
+        return forward * passes + embedded / images_a_second(self.device)
 
     def run(self) -> list[Record]:
         bench, setting = self.bench, self.setting
@@ -246,10 +247,6 @@ class FunctionSpaceStudy(Study):
         return records
 
     def draw(self, records: Sequence[Record]) -> tuple[str, list[Path]]:
-        table = (
-            markdown_table(records, self.methods)
-            + "\n\n"
-            + "\n".join(f"- {n}" for n in notes(records))
-        )
+        table = f"{markdown_table(records, self.methods)}\n\n{bullets(notes(records))}"
         paths = [self.save_figure(figure, name) for name, figure in figures(records).items()]
         return table, paths + list(self.folder.glob("context_samples.png"))

@@ -31,7 +31,7 @@ class Parameters(BaseModel):
     dataset: str = Field(
         "demo", description="a built-in name, an npz file or a folder of class folders"
     )
-    study: str = Field("function_space", description="which study to run")
+    study: str = Field("function_space", description="function_space, calibration or active")
     budget: Literal["quick", "standard", "paper"] | None = Field(
         None, description="quick, standard or paper; standard with CUDA, else quick"
     )
@@ -50,6 +50,7 @@ class Parameters(BaseModel):
     encoder: str = Field(DEFAULT_ENCODER, description="an open_clip name or folder")
     context: str | None = Field(None, description="a context-set file to use")
     context_size: int | None = Field(None, ge=1, le=1_000_000, description="context images to make")
+    factors: str | None = Field(None, description="a file of Laplace factors for the encoder")
     network: Literal["small", "deep"] | None = Field(None, description="small or deep")
     epochs: int | None = Field(None, ge=1, description="the most epochs of a run")
     selection: Literal["strongest", "nll"] = Field(

@@ -42,6 +42,7 @@ class Measure(NamedTuple):
     metric: str
     against: str  # the OOD set, if any
     value: float
+    variant: str = ""  # added to the setting's, for a side result of the same run
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ import torch
 from ..data.datasets import dataset_name
 from ..data.progress import say
 from ..data.storage import write_text
+from .active_study import ActiveStudy
+from .calibration_study import CalibrationStudy
 from .function_space_study import FunctionSpaceStudy
 from .parameters import Parameters, command_for, parse, read_file, unknown
 from .records import Record, on_latest_data
@@ -24,7 +26,11 @@ from .tables import escape, write_results
 __all__ = ['STUDIES', 'Report', 'run', 'redraw']
 
 # %% ../../nbs/experiments/20_run.ipynb #08e1585a
-STUDIES: dict[str, type[Study]] = {"function_space": FunctionSpaceStudy}
+STUDIES: dict[str, type[Study]] = {
+    "function_space": FunctionSpaceStudy,
+    "calibration": CalibrationStudy,
+    "active": ActiveStudy,
+}
 
 # %% ../../nbs/experiments/20_run.ipynb #bc15c2e5
 def _shown(path: Path) -> Path:
@@ -55,9 +61,9 @@ def _study(parameters: Parameters) -> Study:
     if parameters.study not in STUDIES:
         raise ValueError(unknown("study", parameters.study, STUDIES))
     study = STUDIES[parameters.study](parameters)
-    optional = {option for other in STUDIES.values() for option in other.options}
+    optional = {option for other in STUDIES.values() for option in other.options + other.also_uses}
     changed = parameters.model_dump(exclude_defaults=True)
-    if idle := optional.difference(study.options).intersection(changed):
+    if idle := optional.difference(study.options, study.also_uses).intersection(changed):
         raise ValueError(f"The study {parameters.study} does not use {' or '.join(sorted(idle))}.")
     return study
 

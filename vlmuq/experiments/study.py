@@ -27,6 +27,7 @@ class Study(ABC):
 
     revisions: ClassVar[Mapping[str, int]]  # every method, in table order; see `Record.inputs`
     options: ClassVar[tuple[str, ...]]  # the parameters that make a variant when they are set
+    also_uses: ClassVar[tuple[str, ...]] = ()  # its others, beyond those that every study takes
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
@@ -48,9 +49,11 @@ class Study(ABC):
     def variant(self) -> dict[str, str]:
         "How this run departs from the headline configuration. Paths give only their last part."
         changed = self.parameters.model_dump(include=set(self.options), exclude_defaults=True)
-        for name in {"context", "encoder"} & set(changed):
+        for name in {"context", "encoder", "factors"} & set(changed):
             path = Path(changed[name].removeprefix("local-dir:")).expanduser()
-            if path.exists():
+            if name != "encoder":
+                changed[name] = path.stem
+            elif path.is_absolute() or path.exists():
                 changed[name] = dataset_name(path)
         return {name: str(value) for name, value in changed.items()}
 

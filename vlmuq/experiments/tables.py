@@ -16,7 +16,7 @@ from ..data.storage import write_text
 from .records import Record
 
 # %% auto #0
-__all__ = ['KEYS', 'tidy', 'write_results', 'escape', 'markdown_table']
+__all__ = ['KEYS', 'tidy', 'write_results', 'escape', 'bullets', 'first_of_each', 'markdown_table']
 
 # %% ../../nbs/experiments/03_tables.ipynb #048263b6
 KEYS = [
@@ -35,7 +35,10 @@ KEYS = [
 def tidy(records: Iterable[Record]) -> pd.DataFrame:
     "One row for each measure. Where two records hold the same one, the later counts."
     rows = [
-        asdict(record.setting) | {"method": record.method, "seed": record.seed} | measure._asdict()
+        asdict(record.setting)
+        | measure._asdict()
+        | {"method": record.method, "seed": record.seed}
+        | {"variant": f"{record.setting.variant} {measure.variant}".strip()}
         for record in records
         if record.setting
         for measure in record.measures
@@ -57,11 +60,27 @@ def escape(text: str) -> str:
     return re.sub(marks, r"\\\g<0>", " ".join(text.split()))
 
 
-def markdown_table(records: Iterable[Record], methods: Sequence[str]) -> str:
+def bullets(notes: Iterable[str]) -> str:
+    return "\n".join(f"- {escape(note)}" for note in notes)
+
+
+def first_of_each(records: Iterable[Record]) -> dict[str, Record]:
+    "Each method's first record."
+    firsts: dict[str, Record] = {}
+    for record in records:
+        firsts.setdefault(record.method, record)
+    return firsts
+
+
+def markdown_table(records: Sequence[Record], methods: Sequence[str]) -> str:
     "A row for each metric and a column for each method: the mean over seeds, ± their sd."
     rows = [["metric", *methods]]
-    for (metric, against), found in tidy(records).groupby(["metric", "against"], sort=False):
-        cells = [escape(f"{metric} vs {against}" if against else str(metric))]
+    shared = records[0].setting.variant if records[0].setting else ""
+    for (variant, metric, against), found in tidy(records).groupby(
+        ["variant", "metric", "against"], sort=False
+    ):
+        side = str(variant).removeprefix(shared).strip()
+        cells = [escape(str(metric) + f" vs {against}" * bool(against) + f", {side}" * bool(side))]
         for method in methods:
             values = found.loc[found["method"] == method, "value"]
             spread = f" ± {values.std():.3f}" if len(values) > 1 else ""

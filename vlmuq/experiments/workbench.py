@@ -11,8 +11,7 @@ from typing import Any
 from ..context.embed import make_context, recipe
 from ..data.context_set import ContextSet
 from ..data.datasets import dataset_name, load_dataset, load_ood, locate
-from ..data.layouts import Split
-from ..data.partition import draw_by_class, partition
+from ..data.partition import at_most, partition
 from ..data.storage import digest
 from ..encoders.clip import ClipEncoder
 from .budgets import Budget
@@ -38,12 +37,6 @@ DEFAULT_OOD = {
 DROPOUT = {"pathmnist": 0.2, "colon28": 0.2}  # the paper's rate for tissue
 
 # %% ../../nbs/experiments/06_workbench.ipynb #06d009e8
-def _capped(split: Split, most: int | None) -> Split:
-    if most is None or len(split) <= most:
-        return split
-    return split.take(draw_by_class(split.labels, most / len(split), seed=0))
-
-
 class Workbench:
     "Everything that training and scoring read. The context set is made on first use."
 
@@ -68,11 +61,11 @@ class Workbench:
         )
         shape, scored = (self.side, dataset.channels), budget.scored_images
         train, val, test = partition(dataset, parameters.train_fraction)
-        self.train = _capped(train, budget.train_images).resized(*shape)
-        self.val = _capped(val, scored and scored // 2).resized(*shape)
-        self.test = _capped(test, scored).resized(*shape)
+        self.train = at_most(train, budget.train_images).resized(*shape)
+        self.val = at_most(val, scored and scored // 2).resized(*shape)
+        self.test = at_most(test, scored).resized(*shape)
         self.ood = {
-            dataset_name(s): _capped(load_ood(s), scored).resized(*shape).images for s in sources
+            dataset_name(s): at_most(load_ood(s), scored).resized(*shape).images for s in sources
         }
         self.class_names = dataset.class_names
         self.network = parameters.network or default_network(dataset.channels)

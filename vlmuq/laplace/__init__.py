@@ -1,0 +1,1 @@
+"""Laplace posteriors over CLIP's projections, calibration and active learning."""
