@@ -51,7 +51,7 @@ lab: $(READY)
 	$(BIN)/jupyter lab nbs
 
 figures: $(READY)
-	$(BIN)/vlmuq figures params/*.yaml
+	$(BIN)/vlmuq figures params
 
 reproduce: $(READY)
 	mkdir -p runs
@@ -62,3 +62,4 @@ reproduce: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.laplace

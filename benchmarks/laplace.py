@@ -1,13 +1,16 @@
 """InfoNCE curvature at d = 512: the closed form beside the per-sample formula."""
 
+import json
 import resource
 import time
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.case import Case
+from vlmuq.data.storage import write_text
 from vlmuq.encoders.cache import Features
 from vlmuq.laplace.curvature import infonce_curvature
 from vlmuq.laplace.fitting import fit_factors
@@ -63,4 +66,8 @@ if __name__ == "__main__":  # one block of the authors' size; there is no baseli
     for source, target in (towers, towers[::-1]):
         fit_factors(source, target, [torch.arange(n)], source.activations.shape[1], SCALE)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # Linux counts in KiB
-    print(f"Both towers, {n:,} pairs: {time.perf_counter() - start:.0f} s, at most {peak:.2f} GiB")
+    found = {"pairs": n, "seconds": round(time.perf_counter() - start), "peak_gib": round(peak, 2)}
+    print(found)
+    write_text(
+        Path(__file__).parents[1] / "figures" / "laplace_block.json", json.dumps(found) + "\n"
+    )

@@ -12,11 +12,13 @@ from vlmuq.data.layouts import Dataset, Split
 from vlmuq.data.partition import partition
 from vlmuq.data.storage import ASSETS, load_tensors, replacing, save_tensors
 
+RANDOM = np.random.default_rng(0)
+
 
 def make_folder(root, *names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (10, 10), "red").save(root / name)
+        Image.fromarray(RANDOM.integers(256, size=(10, 10, 3), dtype=np.uint8)).save(root / name)
     return root
 
 
@@ -55,6 +57,22 @@ def test_a_class_may_be_called_train(tmp_path):
 def test_splits_beside_classes_are_ambiguous(tmp_path):
     with pytest.raises(ValueError, match="splits or classes"):
         load_dataset(make_folder(tmp_path, "train/cat/1.png", "dog/2.png"))
+
+
+def test_splits_with_longer_names(tmp_path):
+    dataset = load_dataset(make_folder(tmp_path, "training_set/cat/1.png", "seg_test/cat/2.png"))
+    assert (dataset.class_names, set(dataset.splits)) == (["cat"], {"train", "test"})
+
+
+def test_a_copy_cannot_land_on_both_sides_of_a_split(tmp_path):
+    make_folder(tmp_path, "cat/1.png", "cat/2.png")
+    (tmp_path / "cat" / "1 (1).png").write_bytes((tmp_path / "cat" / "1.png").read_bytes())
+    assert len(load_dataset(tmp_path).splits["all"]) == 2
+
+
+def test_official_medmnist_files_get_their_class_names(tmp_path):
+    np.savez(tmp_path / "pneumoniamnist_64.npz", test_images=blank(2), test_labels=[0, 1])
+    assert load_dataset(tmp_path / "pneumoniamnist_64.npz").class_names == ["normal", "pneumonia"]
 
 
 def test_ood_needs_no_labels(tmp_path):

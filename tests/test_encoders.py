@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import open_clip
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from vlmuq.data.images import read_image
 from vlmuq.data.storage import digest
 from vlmuq.encoders.cache import FeatureCache, Features
 from vlmuq.encoders.clip import ClipEncoder
@@ -88,6 +90,15 @@ def test_changed_weights_and_changed_files_miss_the_cache(tiny_clip, tmp_path):
     torch.testing.assert_close(encoder.encode_images([path]).embeddings, 2 * red)
     Image.new("RGB", (9, 9), "blue").save(path)
     assert not torch.allclose(encoder.encode_images([path]).embeddings, 2 * red)
+
+
+def test_images_are_taken_by_position_and_never_as_rows_of_one(tiny_clip, demo):
+    encoder, images = ClipEncoder(str(tiny_clip)), demo.splits["test"].images[:3]
+    backwards = encoder.encode_images(pd.Series(list(images))[::-1]).embeddings
+    batch = torch.stack([encoder._preprocess(read_image(image)) for image in images])
+    torch.testing.assert_close(backwards.flip(0), encoder.image_tower(batch).embeddings)
+    with pytest.raises(ValueError, match="single image"):
+        encoder.encode_images(images[0])
 
 
 def test_batchnorm_towers_do_not_mix_the_batch(tmp_path, demo, monkeypatch):

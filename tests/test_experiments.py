@@ -221,6 +221,7 @@ def test_the_printed_command_means_the_same(monkeypatch):
         ("--budget huge", "Wrong budget"),
         ("--train-fraction 25", "Wrong train_fraction"),
         ("--train-fraction nan", "Wrong train_fraction"),
+        ("--seeds 42", "write [N] for seed N"),
         ("--seeds two", "Wrong seeds"),
         ("--epochs 1.5", "Wrong epochs"),
         ("--device cuda:99", "no device cuda:99"),

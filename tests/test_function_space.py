@@ -109,6 +109,16 @@ def test_own_network_with_batchnorm_and_functional_dropout(context, tmp_path):
         Classifier.load(tmp_path / "model")
 
 
+def test_own_network_resumes_although_it_was_built_without_a_seed(tmp_path):
+    first, again = (
+        Classifier(McDropout(), OwnNetwork(), protocol=SHORT).fit(
+            IMAGES, LABELS, checkpoint=tmp_path / "c"
+        )
+        for _ in range(2)
+    )
+    assert np.array_equal(first.predict_proba(IMAGES), again.predict_proba(IMAGES))
+
+
 def test_own_network_may_flatten_with_view():
     class Viewing(nn.Module):
         def __init__(self):
@@ -193,6 +203,7 @@ def test_divergence_is_an_error():
         (lambda: Classifier(Map()).fit(IMAGES / 255, LABELS), "uint8"),
         (lambda: Classifier(Map()).fit(IMAGES, LABELS[1:]), "one label for each"),
         (lambda: Classifier(Map()).fit(IMAGES[::2], LABELS[::2]), "two classes"),
+        (lambda: Classifier(Map()).fit(IMAGES, [None, *LABELS[1:]]), "none missing"),
         (lambda: Classifier(Map()).predict(IMAGES), "not trained"),
         (lambda: Classifier(VlmFsEb()).fit(IMAGES, LABELS), "needs a context set"),
     ],

@@ -273,3 +273,9 @@ def test_the_active_study_names_its_label_counts(study):
     assert "encoder=tiny_clip factors=mine labels=25,epig" in report.files[0].read_text()
     with pytest.raises(ValueError, match="does not use ood"):
         run(study="active", ood="demo", **study)
+
+
+def test_a_set_without_class_names_is_not_prompted_with_numbers(study):
+    np.savez(study["dataset"], test_images=IMAGES, test_labels=np.arange(120) % 2)
+    with pytest.raises(ValueError, match="no class_names"):
+        run(study="calibration", **study)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from . import __version__
@@ -25,7 +26,9 @@ def _run(file: str | None = None, **options: Any) -> None:
     print(run(**values))
 
 
-def _figures(files: list[str]) -> None:
+def _figures(folder: Path) -> None:
+    if not (files := sorted(folder.glob("*.y*ml"))):
+        raise ValueError(f"{folder} is not a folder with parameter files in it.")
     from vlmuq.experiments.run import redraw
 
     print(*redraw(files), sep="\n\n")
@@ -57,7 +60,13 @@ def _parser() -> argparse.ArgumentParser:
 
     figures = commands.add_parser("figures", help="redraw tables and figures from stored records")
     figures.set_defaults(command=_figures)
-    figures.add_argument("files", nargs="+", metavar="FILE", help="the parameter files to redraw")
+    figures.add_argument(
+        "folder",
+        nargs="?",
+        default="params",
+        type=Path,
+        help="of parameter files (default: params)",
+    )
     return parser
 
 

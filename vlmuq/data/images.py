@@ -72,7 +72,7 @@ def read_image(
 ) -> Image.Image:
     "An upright, opaque, 8-bit image in mode `L` or `RGB`."
     if isinstance(image, np.ndarray):
-        pixels = as_stack(image[None], "A batch of images")[0]
+        pixels = as_stack(np.atleast_3d(image)[None], "A batch of images")[0]
         return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
     if isinstance(image, Image.Image):
         return _plain(image)
@@ -96,6 +96,8 @@ def read_image(
 
 def as_stack(images: NDArray[np.generic], what: str) -> Pixels:
     "Check a stack of images, and give it the shape (N, H, W, 1 or 3)."
+    if images.ndim == 3 and images.shape[-1] in (1, 3, 4):
+        raise ValueError(f"{what}, shaped {images.shape}, are a single image: put it in a list.")
     stack = images[..., None] if images.ndim == 3 else images
     if stack.dtype != np.uint8 or stack.ndim != 4 or stack.shape[-1] not in (1, 3):
         raise ValueError(

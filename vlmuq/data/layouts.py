@@ -5,6 +5,7 @@
 # %% ../../nbs/data/05_layouts.ipynb #3580e133
 from __future__ import annotations
 
+import re
 import unicodedata
 import zipfile
 import zlib
@@ -15,9 +16,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .downloads import MEDMNIST
 from vlmuq.data.images import (
     UnreadableImageError,
     as_stack,
+    image_digest,
     is_hidden,
     list_images,
     read_image,
@@ -55,6 +58,7 @@ class Dataset:
     splits: dict[str, Split]  # any of train, val and test; or all
     channels: int  # 1 if every image is grey, else 3
     side: int | None  # set if every image is a square of this side
+    named: bool = True  # false if the class names are only the labels' numbers
 
 # %% ../../nbs/data/05_layouts.ipynb #2f49b189
 def as_labels(labels: Any, count: int, what: str) -> NDArray[Any]:
@@ -69,6 +73,10 @@ def as_labels(labels: Any, count: int, what: str) -> NDArray[Any]:
         if not (np.isfinite(labels) & (labels == labels.round())).all():
             raise ValueError(f"{what} must be whole numbers or names.")
         labels = labels.astype(np.int64)
+    if labels.dtype.kind == "O" and not all(
+        isinstance(x, str | int | np.integer) for x in labels.flat
+    ):
+        raise ValueError(f"{what} must be whole numbers or names, with none missing.")
     flat: NDArray[Any] = labels.astype(str).ravel() if labels.dtype.kind in "SO" else labels.ravel()
     return flat
 
@@ -95,8 +103,10 @@ def read_npz(path: Path, name: str, labelled: bool = True) -> Dataset:
         raise ValueError(f"{path} has no train_images or test_images; it has {list(arrays)}.")
 
     values = np.unique(np.concatenate(list(labels.values())))
-    names = values.astype(str)
-    if "class_names" in arrays and values.dtype.kind != "U":
+    names, worded = values.astype(str), values.dtype.kind == "U"
+    if facts := MEDMNIST.get(re.sub(r"_\d+$", "", path.stem.lower())):  # official files hold none
+        arrays.setdefault("class_names", np.array(facts["class_names"]))
+    if "class_names" in arrays and not worded:
         names = arrays["class_names"].astype(str).ravel()
         if values[0] < 0 or values[-1] >= len(names):
             raise ValueError(
@@ -107,7 +117,8 @@ def read_npz(path: Path, name: str, labelled: bool = True) -> Dataset:
     splits = {s: Split(images[s], values.searchsorted(labels[s]).astype(np.int64)) for s in images}
     sides = {side for stack in images.values() for side in stack.shape[1:3]}
     channels = max(stack.shape[3] for stack in images.values())
-    return Dataset(name, names.tolist(), splits, channels, sides.pop() if len(sides) == 1 else None)
+    side, named = sides.pop() if len(sides) == 1 else None, "class_names" in arrays or worded
+    return Dataset(name, names.tolist(), splits, channels, side, named)
 
 # %% ../../nbs/data/05_layouts.ipynb #2e8d07ef
 _SPLIT_NAMES = {
@@ -119,10 +130,12 @@ _SPLIT_NAMES = {
 
 def _split_roots(folder: Path) -> dict[Path, str]:
     subfolders = sorted(p for p in folder.iterdir() if p.is_dir() and not is_hidden(p.name))
-    roots = {p: _SPLIT_NAMES[p.name.lower()] for p in subfolders if p.name.lower() in _SPLIT_NAMES}
+    words = {p: re.findall("[a-z]+", p.name.lower()) for p in subfolders}  # as in training_set
+    roots = {p: _SPLIT_NAMES[word] for p in subfolders for word in words[p] if word in _SPLIT_NAMES}
     # A folder of pictures of trains is a class: a split has class folders in it.
     if not any(file.parent != root for root in roots for file in list_images(root)):
-        return roots if roots and len(roots) == len(subfolders) else {folder: "all"}
+        only_splits = roots and all(p.name.lower() in _SPLIT_NAMES for p in subfolders)
+        return roots if only_splits else {folder: "all"}
     if others := [p.name for p in subfolders if p not in roots and list_images(p)]:
         raise ValueError(
             f"{folder} has split folders and also {', '.join(others)}: cannot tell whether "
@@ -144,6 +157,7 @@ def read_folder(folder: Path, name: str, labelled: bool = True) -> Dataset:
     ]
     rows: dict[str, list[tuple[Path, str]]] = {}
     names: dict[str, str] = {}
+    firsts: dict[tuple[str, str], Path] = {}
     sides: set[int] = set()
     grey, problems = True, []
     with progress(f"Checking {name}", len(files), "file") as bar:
@@ -162,6 +176,13 @@ def read_folder(folder: Path, name: str, labelled: bool = True) -> Dataset:
             label = (
                 unicodedata.normalize("NFC", file.relative_to(root).parts[0]) if labelled else ""
             )
+            if (
+                labelled
+                and (first := firsts.setdefault((label.casefold(), image_digest(file)), file))
+                != file
+            ):
+                problems.append(f"{file} is a copy of {first}.")
+                continue
             names.setdefault(label.casefold(), label)
             rows.setdefault(split, []).append((file, label.casefold()))
     _leave_out(problems)

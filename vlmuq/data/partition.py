@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .layouts import Dataset, Split
 
 # %% auto #0
-__all__ = ['draw_by_class', 'hold_out', 'at_most', 'a_few_of_each', 'Partition', 'partition']
+__all__ = ['draw_by_class', 'hold_out', 'at_most', 'a_few_of_each', 'Partition', 'check_classes', 'partition']
 
 # %% ../../nbs/data/07_partition.ipynb #edb93c5a
 def draw_by_class(
@@ -53,6 +53,13 @@ class Partition(NamedTuple):
     test: Split
 
 
+def check_classes(dataset: Dataset, train: Split, *others: Split) -> None:
+    "Raise if another split has a class that training lacks, such as a folder test/unknown."
+    if unseen := sorted({label for split in others for label in split.labels} - {*train.labels}):
+        names = ", ".join(dataset.class_names[label] for label in unseen)
+        raise ValueError(f"{dataset.name} has no training image of these classes: {names}.")
+
+
 def partition(dataset: Dataset, train_fraction: float = 1.0, seed: int = 0) -> Partition:
     "The three splits of an experiment. The test split does not depend on `train_fraction`."
     splits = dataset.splits
@@ -73,7 +80,5 @@ def partition(dataset: Dataset, train_fraction: float = 1.0, seed: int = 0) -> P
             f"{dataset.name} has too few images at train_fraction {train_fraction:g}: training, "
             "validation and test need three images of a class between them."
         )
-    if unseen := sorted({*val.labels, *test.labels} - {*train.labels}):
-        names = ", ".join(dataset.class_names[label] for label in unseen)
-        raise ValueError(f"{dataset.name} has no training image of these classes: {names}.")
+    check_classes(dataset, train, val, test)
     return Partition(train, val, test)

@@ -37,6 +37,7 @@ def cache_dir() -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     "Yield a scratch path, which takes the place of `path` only if the block succeeds."
+    path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -106,7 +107,7 @@ def load_tensors(
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     "The tensors and the header that `save_tensors` wrote."
     try:
-        with safe_open(path, framework="pt") as stored:
+        with safe_open(Path(path).expanduser(), framework="pt") as stored:
             header = json.loads((stored.metadata() or {}).get("vlmuq", "{}"))
             check_header(header, Path(path), kind, version)
             names = [only] if only else stored.keys()

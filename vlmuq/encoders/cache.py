@@ -5,6 +5,7 @@
 # %% ../../nbs/encoders/01_cache.ipynb #fe601ea1
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +41,8 @@ class FeatureCache:
 
     def __init__(self, folder: Path, shard_size: int = 256) -> None:
         self.folder, self.shard_size = folder, shard_size
+        self._indexed: set[str] = set()  # shards never change, so each is indexed once
+        self._places: dict[str, tuple[str, int]] = {}  # key: shard and row
 
     def fetch(
         self,
@@ -72,16 +75,29 @@ class FeatureCache:
         path = self.folder / f"{digest(keys)}.safetensors"
         save_tensors(path, tensors, {}, kind="features", version=1)
 
+    def _load(self, name: str, only: str | None = None) -> dict[str, Tensor]:
+        try:
+            return load_tensors(self.folder / name, kind="features", version=1, only=only)[0]
+        except (ValueError, FileNotFoundError) as error:
+            say(f"Passing over a cache file: {error}")
+            return {}
+
     def _read(self, wanted: set[str]) -> dict[str, tuple[Tensor, Tensor]]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        for name in sorted({entry.name for entry in os.scandir(self.folder)} - self._indexed):
+            if name.endswith(".safetensors") and (shard := self._load(name, only="keys")):
+                self._indexed.add(name)
+                for row, key in enumerate(shard["keys"].numpy()):
+                    self._places[key.tobytes().hex()] = name, row
+        rows_of: dict[str, dict[str, int]] = {}
+        for key in wanted & self._places.keys():
+            name, row = self._places[key]
+            rows_of.setdefault(name, {})[key] = row
         found: dict[str, tuple[Tensor, Tensor]] = {}
-        for path in sorted(self.folder.glob("*.safetensors")):
-            try:
-                packed = load_tensors(path, kind="features", version=1, only="keys")[0]["keys"]
-                keys = [row.tobytes().hex() for row in packed.numpy()]
-                if rows := [row for row, key in enumerate(keys) if key in wanted]:
-                    shard, _ = load_tensors(path, kind="features", version=1)
-                    pairs = zip(shard["embeddings"][rows], shard["activations"][rows], strict=True)
-                    found.update(zip((keys[row] for row in rows), pairs, strict=True))
-            except (ValueError, FileNotFoundError) as error:
-                say(f"Passing over a cache file: {error}")
+        for name, rows in rows_of.items():
+            if shard := self._load(name):
+                features = Features(shard["embeddings"], shard["activations"]).take(
+                    [*rows.values()]
+                )
+                found.update(zip(rows, zip(*features, strict=True), strict=True))
         return found

@@ -5,15 +5,17 @@
 # %% ../../nbs/encoders/04_clip.ipynb #2ae7c7f2
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL.Image import Image
 
-from ..data.images import READER_REVISION, ImageLike, image_digest, read_image
+from ..data.images import READER_REVISION, ImageLike, as_stack, image_digest, read_image
 from ..data.progress import say
 from ..data.storage import cache_dir, digest
 from . import DEFAULT_ENCODER
@@ -31,7 +33,7 @@ class ImageEncoder(Protocol):
     name: str  # for tables
     fingerprint: str  # changes whenever the features would
 
-    def encode_images(self, images: Sequence[ImageLike] | NDArray[Any]) -> Features: ...
+    def encode_images(self, images: Iterable[ImageLike] | NDArray[Any]) -> Features: ...
 
 # %% ../../nbs/encoders/04_clip.ipynb #bb5a8b09
 def images_a_second(device: str) -> float:
@@ -68,6 +70,7 @@ class ClipEncoder:
             settings,
         )
         self._parameters = list(model.to(self.device).parameters())
+        self._caches: dict[Path, FeatureCache] = {}
         self.image_tower, self.text_tower = image_tower(model), text_tower(model)
 
     @cached_property
@@ -77,19 +80,23 @@ class ClipEncoder:
         return digest(digests, self._weights.quick_gelu)
 
     def _cache(self, part: str) -> FeatureCache:
-        return FeatureCache(cache_dir() / "features" / self.fingerprint / part)
+        folder = cache_dir() / "features" / self.fingerprint / part
+        return self._caches.setdefault(folder, FeatureCache(folder))
 
-    def encode_images(self, images: Sequence[ImageLike] | NDArray[Any]) -> Features:
+    def encode_images(self, images: Iterable[ImageLike] | NDArray[Any]) -> Features:
         "Features of files, Pillow images or uint8 arrays, in order."
-        if isinstance(images, str):
+        if isinstance(images, str | Path | Image):
             raise TypeError("encode_images takes a list of images; `list_images` makes one.")
+        if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
+            images = as_stack(images, "The images")
+        listed = list(images)  # by position: a pandas column would be indexed by its labels
 
         def compute(positions: list[int]) -> Features:
-            opened = (read_image(images[i], at_least=3 * self._side) for i in positions)
+            opened = (read_image(listed[i], at_least=3 * self._side) for i in positions)
             batch = torch.stack([self._preprocess(image) for image in opened])
             return self.image_tower(batch.to(self.device))
 
-        keys = [image_digest(image) for image in images]
+        keys = [image_digest(image) for image in listed]
         return self._cache(f"images-{READER_REVISION}").fetch(keys, compute, "Encoding images")
 
     @cached_property
@@ -103,11 +110,11 @@ class ClipEncoder:
                 f'The tokenizer of {self.name} needs transformers: pip install ".[siglip]"'
             ) from error
 
-    def encode_texts(self, texts: Sequence[str]) -> Features:
+    def encode_texts(self, texts: Iterable[str]) -> Features:
         "Features of texts, in order."
         if isinstance(texts, str):
             raise TypeError("encode_texts takes a list of texts.")
-        tokens = self._tokenizer(list(texts))
+        tokens = self._tokenizer(texts := list(texts))
         if full := int((self._tokenizer([f"{t} a" for t in texts]) == tokens).all(dim=1).sum()):
             say(f"{full} of the texts fill all {tokens.shape[1]} tokens; the rest of each is cut.")
         # Texts of like length share a batch, so that the tower can cut it short.

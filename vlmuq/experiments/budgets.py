@@ -17,15 +17,20 @@ __all__ = ['BUDGETS', 'Budget', 'candidates']
 class Budget(NamedTuple):
     context_size: int
     trial_epochs: int = 100
-    steps: int | None = None  # of training, on images of up to 32 pixels; fewer on larger ones
+    steps: int | None = None
     train_images: int | None = None
     scored_images: int | None = None  # of each test set; half as many for validation
 
-    def epochs(self, n_train: int, side: int) -> int:
+    def for_side(self, side: int) -> Budget:
+        "Above 32 pixels, the caps shrink so that the time stays the same."
+        caps = (self.steps, self.train_images, self.scored_images)
+        shrunk = (cap and math.ceil(cap * min(1, (32 / side) ** 2)) for cap in caps)
+        return Budget(self.context_size, self.trial_epochs, *shrunk)
+
+    def epochs(self, n_train: int) -> int:
         if self.steps is None:
             return 100
-        steps = self.steps * min(1, (32 / side) ** 2)
-        return min(max(round(steps / math.ceil(n_train / 128)), 1), 100)
+        return min(max(round(self.steps / math.ceil(n_train / 128)), 1), 100)
 
 
 BUDGETS = {

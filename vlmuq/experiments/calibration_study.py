@@ -54,6 +54,14 @@ class CalibrationStudy(ZeroShotStudy):
     def needs_factors(self, method: str) -> bool:
         return method == "bayesvlm"
 
+    @property
+    def _noisy_images(self) -> int:
+        return min(128 if self.budget == "quick" else 512, len(self.scored))
+
+    def further_images(self) -> int:
+        shots = min(SHOTS * len(self.dataset.class_names) * len(self.seeds), len(self.train or ()))
+        return shots + self._noisy_images * (len(NOISE) - 1) * ("bayesvlm" in self.methods)
+
     def _model(self, method: str, posterior: ClipPosterior | None = None) -> ZeroShotClassifier:
         return ZeroShotClassifier(
             self.dataset.class_names, method, encoder=self.encoder, posterior=posterior
@@ -86,9 +94,7 @@ class CalibrationStudy(ZeroShotStudy):
 
     def _under_noise(self, model: ZeroShotClassifier) -> dict[str, Any]:
         rng = np.random.default_rng(0)
-        sample = self.scored.take(
-            rng.permutation(len(self.scored))[: 128 if self.budget == "quick" else 512]
-        )
+        sample = self.scored.take(rng.permutation(len(self.scored))[: self._noisy_images])
         clean = [read_image(image, at_least=448) for image in sample.images]
         for image in clean:
             image.thumbnail(

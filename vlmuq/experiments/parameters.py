@@ -65,8 +65,8 @@ class Parameters(BaseModel):
         if name != "force" and any(isinstance(part, bool) for part in parts):
             raise ValueError("true or false makes no sense here")
         if name == "seeds" and (isinstance(value, int) or str(value).strip().isdecimal()):
-            if not 0 <= int(value) <= 1000:
-                raise ValueError("a lone number counts seeds, up to 1000; write [N] for seed N")
+            if not 0 <= int(value) <= 30:
+                raise ValueError("a lone number counts seeds, up to 30; write [N] for seed N")
             return range(max(int(value), 1))
         if name in ("methods", "ood", "seeds") and isinstance(value, str):
             listed = value.strip().removeprefix("[").removesuffix("]").split(",")

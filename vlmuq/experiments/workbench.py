@@ -10,8 +10,9 @@ from typing import Any
 
 from ..context.embed import make_context, recipe
 from ..data.context_set import ContextSet
-from ..data.datasets import dataset_name, load_dataset, load_ood, locate
+from ..data.datasets import dataset_name, describe, load_dataset, load_ood, locate
 from ..data.partition import at_most, partition
+from ..data.progress import say
 from ..data.storage import digest
 from ..encoders.clip import ClipEncoder
 from .budgets import Budget
@@ -31,10 +32,8 @@ DEFAULT_OOD = {
     "svhn": ("cifar10",),
     "pathmnist": ("bloodmnist",),
     "bloodmnist": ("pathmnist",),
-    "colon28": ("pbc28",),
-    "pbc28": ("colon28",),
 }
-DROPOUT = {"pathmnist": 0.2, "colon28": 0.2}  # the paper's rate for tissue
+DROPOUT = {"pathmnist": 0.2}  # the paper's rate for tissue
 
 # %% ../../nbs/experiments/06_workbench.ipynb #06d009e8
 class Workbench:
@@ -55,10 +54,11 @@ class Workbench:
         self.given = ContextSet.load(parameters.context) if parameters.context else None
         self.context_size = parameters.context_size or budget.context_size
 
-        dataset = load_dataset(parameters.dataset)
+        say(describe(dataset := load_dataset(parameters.dataset)))
         self.side = (
             parameters.image_size or (dataset.side if 8 <= (dataset.side or 0) <= 64 else 0) or 32
         )
+        budget = budget.for_side(self.side)
         shape, scored = (self.side, dataset.channels), budget.scored_images
         train, val, test = partition(dataset, parameters.train_fraction)
         self.train = at_most(train, budget.train_images).resized(*shape)
@@ -70,7 +70,7 @@ class Workbench:
         self.class_names = dataset.class_names
         self.network = parameters.network or default_network(dataset.channels)
         self.dropout = DROPOUT.get(known) if self.network == "deep" else None
-        self.epochs = parameters.epochs or budget.epochs(len(self.train), self.side)
+        self.epochs = parameters.epochs or budget.epochs(len(self.train))
 
         fitted_on = (self.train.images, self.train.labels, self.val.images, self.val.labels)
         self.training_digest = digest(*fitted_on, self.class_names)

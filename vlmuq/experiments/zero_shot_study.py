@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from ..data.datasets import load_dataset
+from ..data.datasets import describe, load_dataset
 from ..data.images import image_digest
 from ..data.layouts import Dataset, Split
-from ..data.partition import at_most
+from ..data.partition import at_most, check_classes
 from ..data.progress import say
 from ..data.storage import digest
 from ..encoders.cache import Features
@@ -44,7 +44,14 @@ class ZeroShotStudy(Study):
 
     @cached_property
     def dataset(self) -> Dataset:
-        return load_dataset(self.parameters.dataset)
+        say(describe(dataset := load_dataset(self.parameters.dataset)))
+        if not dataset.named:
+            raise ValueError(
+                f"{dataset.name} has no class_names, which CLIP needs for its prompts."
+            )
+        if {"train", "test"} <= set(dataset.splits):
+            check_classes(dataset, dataset.splits["train"], dataset.splits["test"])
+        return dataset
 
     @cached_property
     def train(self) -> Split | None:
@@ -83,6 +90,10 @@ class ZeroShotStudy(Study):
     def needs_factors(self, method: str) -> bool:
         return True
 
+    def further_images(self) -> int:
+        "How many images it encodes beyond those scored."
+        return 0
+
     @abstractmethod
     def measure(self, method: str, seed: int) -> tuple[list[Measure], dict[str, Any]]:
         "The measures and details of one run."
@@ -102,10 +113,11 @@ class ZeroShotStudy(Study):
                     "factors": digest(self._factors.read_bytes()),
                     "count": self.posterior.image.count,
                 }
-        minutes = math.ceil(len(self.scored) / images_a_second(self.device) / 60)
+        images = len(self.scored) + self.further_images()
+        minutes = math.ceil(images / images_a_second(self.device) / 60)
         say(
             f"Methods: {', '.join(self.methods)}. Seeds: {', '.join(map(str, self.seeds))}. "
-            f"Time: roughly {minutes} min to encode {len(self.scored):,} images, unless they are "
+            f"Time: roughly {minutes} min to encode {images:,} images, unless they are "
             "cached, and a few more for the methods."
         )
         return [

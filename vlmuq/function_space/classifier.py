@@ -125,7 +125,7 @@ class Classifier:
                 layer.adapt(as_inputs(task.images[:: len(pixels) // 5000 + 1]))
         self._check_network(task)
         trainer = Trainer(self.network_, self.method, task, self.protocol, self.seed)
-        path = None if checkpoint is None else Path(checkpoint)
+        path = None if checkpoint is None else Path(checkpoint).expanduser()
         self.history_ = trainer.fit(self._task(*validation), path, label)
         return self
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import math
 import platform
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -160,9 +161,10 @@ class Trainer:
     def _identity(self, validation: Task) -> str:
         # Without the number of epochs: a short run is the start of a longer one.
         protocol = asdict(replace(self.protocol, epochs=1))
-        tensors = (*self.task[:2], *validation[:2], *self.network.state_dict().values())
-        arrays = (tensor.cpu().numpy() for tensor in tensors)
-        return digest(self.method.identity(), protocol, self.seed, repr(self.network), *arrays)
+        arrays = (tensor.cpu().numpy() for tensor in (*self.task[:2], *validation[:2]))
+        # The starting weights are left out too: a network built without a seed must still resume.
+        layers = re.sub(" at 0x[0-9a-fA-F]+", "", repr(self.network))
+        return digest(self.method.identity(), protocol, self.seed, layers, *arrays)
 
     def _save(self, path: Path, identity: str) -> None:
         adam = self.optimiser.state_dict()["state"]
@@ -177,8 +179,8 @@ class Trainer:
         tensors, header = load_tensors(path, kind="checkpoint", version=1)
         if header["identity"] != identity or len(header["history"]) > self.protocol.epochs:
             raise ValueError(
-                f"The checkpoint {path} is from other data, settings or starting weights, or "
-                "from a longer run. Delete it, or name another file."
+                f"The checkpoint {path} is from other data, settings or layers, or from a "
+                "longer run. Delete it, or name another file."
             )
         groups: dict[str, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():

@@ -99,7 +99,9 @@ class ActiveLearner:
         self, pool: Features, targets: Features, budget: int, ask: Callable[[int], int]
     ) -> Tensor:
         layer, weight = self.posterior.image, last_layers(self.posterior.encoder)[0]
-        targets = targets.take(self._ranked("random", targets)[:256])
+        if (n_classes := len(self.classes.embeddings)) > 200:
+            raise ValueError(f"epig handles up to 200 classes, not {n_classes}: use targeted_bald.")
+        targets = targets.take(self._ranked("random", targets)[: min(256, 2560 // n_classes)])
         wanted = min(max(256, 2 * budget), len(pool.embeddings))
         left = nearest_in_pool(layer.clouds(targets), layer.clouds(pool), wanted).tolist()
         change, chosen, scale = torch.zeros_like(weight), [], self.posterior.encoder.logit_scale

@@ -30,8 +30,8 @@ WORDINGS = (
     "a photo of the small {}.",
     "{}",
 )
-# (beta, kappa) by encoder. Any other gets the plain probit, which never sharpens.
-FITTED = {"ViT-B-32/openai": (1.45, 13.0)}
+# (beta, kappa) by `weights_digest`. Other weights get the plain probit, which never sharpens.
+FITTED = {"7e276df7d93f53a9a501bc30e5ddda07": (1.45, 13.0)}  # OpenAI's ViT-B/32
 
 
 def label_free_logits(

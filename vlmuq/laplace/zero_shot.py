@@ -100,7 +100,7 @@ class ZeroShotClassifier:
         ).double()
 
     def _label_free(self, images: Features) -> Tensor:
-        constants: tuple[float, ...] = FITTED.get(self.encoder.name, ())
+        constants: tuple[float, ...] = FITTED.get(self.encoder.weights_digest, ())
         return label_free_logits(
             images.embeddings, self._wordings, self.encoder.logit_scale, *constants
         )
