@@ -174,6 +174,18 @@ def test_the_estimator_saves_and_treats_each_image_alone(posterior, method, tmp_
     assert set(model.predict(IMAGES[:4])) <= {"Cat", "big_dog"}
 
 
+def test_the_default_is_plain_clip_until_it_has_labels(posterior):
+    default, plain, few_shot = (
+        ZeroShotClassifier(["a", "b"], m, posterior=posterior) for m in (None, "clip", "few_shot")
+    )
+    assert np.array_equal(default.predict_proba(IMAGES[:4]), plain.predict_proba(IMAGES[:4]))
+    fitted = [
+        model.fit(IMAGES[:8], list("abababab")).predict_proba(IMAGES[8:12])
+        for model in (default, few_shot)
+    ]
+    assert np.array_equal(*fitted)
+
+
 def test_the_estimator_names_mistakes(posterior):
     for arguments, cause in [
         (("cat,dog",), "list of at least two"),

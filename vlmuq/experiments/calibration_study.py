@@ -49,7 +49,7 @@ def _noise_figure(curves: dict[str, list[float]]) -> Figure:
 class CalibrationStudy(ZeroShotStudy):
     "The study `calibration`."
 
-    revisions: ClassVar = dict.fromkeys(METHODS, 1)
+    revisions: ClassVar = dict.fromkeys(METHODS, 1) | {"label_free": 2, "few_shot": 2}
 
     def needs_factors(self, method: str) -> bool:
         return method == "bayesvlm"

@@ -83,8 +83,10 @@ def markdown_table(records: Sequence[Record], methods: Sequence[str]) -> str:
         cells = [escape(str(metric) + f" vs {against}" * bool(against) + f", {side}" * bool(side))]
         for method in methods:
             values = found.loc[found["method"] == method, "value"]
+            ran = any(record.method == method for record in records)
+            absent = "" if side and ran else "not run"  # a side result may belong to one method
             spread = f" ± {values.std():.3f}" if len(values) > 1 else ""
-            cells.append(f"{values.mean():.3f}{spread}" if len(values) else "not run")
+            cells.append(f"{values.mean():.3f}{spread}" if len(values) else absent)
         rows.append(cells)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])

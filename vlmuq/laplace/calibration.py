@@ -5,14 +5,12 @@
 # %% ../../nbs/4_laplace/06_calibration.ipynb #98e09981
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..encoders.prompts import zero_shot_logits
 from ..stats.gaussian_classes import LinearHead, cross_fitted_logits, fit_gaussian_classes
 from ..stats.pooling import fit_weights, pool
 
@@ -30,8 +28,8 @@ WORDINGS = (
     "a photo of the small {}.",
     "{}",
 )
-# (beta, kappa) by `weights_digest`. Other weights get the plain probit, which never sharpens.
-FITTED = {"7e276df7d93f53a9a501bc30e5ddda07": (1.45, 13.0)}  # OpenAI's ViT-B/32
+# (beta, kappa, epsilon) by `weights_digest`. Other weights get only the average over wordings.
+FITTED = {"7e276df7d93f53a9a501bc30e5ddda07": (1.85, 6.8, 0.15)}  # OpenAI's ViT-B/32
 
 
 def label_free_logits(
@@ -39,17 +37,15 @@ def label_free_logits(
     texts: Tensor,  # (wordings, C, d)
     scale: float,
     beta: float = 1.0,
-    kappa: float = math.pi / 8,
+    kappa: float = 0.0,
+    epsilon: float = 0.0,
 ) -> Tensor:
-    "Calibrated logits, (n, C)."
-    parts = []
-    for chunk in images.split(1024):
-        z = zero_shot_logits(chunk, texts, scale).double()
-        m = z.mean(0)
-        p, swing = m.softmax(1), z - m
-        v = (p * (swing - (p * swing).sum(2, keepdim=True)).square()).sum(2, keepdim=True).mean(0)
-        parts.append((beta * m * (1 + kappa * v).rsqrt()).log_softmax(1))
-    return torch.cat(parts)
+    "Calibrated log-probabilities, (n, C)."
+    m = (scale * F.normalize(images) @ F.normalize(texts, dim=2).mean(0).T).double()
+    lead = (m.amax(1, keepdim=True) - m.mean(1, keepdim=True)).clamp_min(1e-9)
+    z = beta * m * (1 + kappa / lead**2).rsqrt()
+    trusting, doubting = torch.tensor([1 - epsilon, epsilon], dtype=torch.float64).log()
+    return torch.logaddexp(trusting + z.log_softmax(1), doubting + (z / 4).log_softmax(1))
 
 # %% ../../nbs/4_laplace/06_calibration.ipynb #e528f495
 class FewShot(NamedTuple):

@@ -43,7 +43,7 @@ class Prediction(NamedTuple):
 
 
 class ZeroShotClassifier:
-    "Calibrated CLIP. Images are files, Pillow images, uint8 arrays, or `Features`."
+    "CLIP as a classifier. Images are files, Pillow images, uint8 arrays, or `Features`."
 
     def __init__(
         self,
@@ -129,14 +129,14 @@ class ZeroShotClassifier:
         features = self._features(images)
         if self.method == "bayesvlm":
             return probit_predictive(self._moments(features)).numpy()
-        if self.method in ("clip", "temperature"):
-            logits = self._plain(features) * (
-                1 if self.method == "clip" else self.inverse_temperature_
-            )
-        elif self.few_shot_:
+        if self.few_shot_:
             logits = self.few_shot_.logits(features.embeddings, self._label_free(features))
-        else:
+        elif self.method == "label_free":
             logits = self._label_free(features)
+        else:
+            logits = self._plain(features) * (
+                self.inverse_temperature_ if self.method == "temperature" else 1
+            )
         return logits.softmax(1).numpy()
 
     def predict(self, images: Any) -> NDArray[np.str_]:
