@@ -5,6 +5,7 @@
 # %% ../../nbs/encoders/04_clip.ipynb #2ae7c7f2
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -103,8 +104,13 @@ class ClipEncoder:
     def _tokenizer(self) -> Any:
         import open_clip
 
+        source = self._weights.config.get("text_cfg", {}).get("hf_tokenizer_name", "")
         try:
-            return open_clip.get_tokenizer(self._weights.model)
+            options = {}
+            if source.startswith("timm/"):
+                # These repositories have no config.json, and asking a mirror for it can fail.
+                options["config"] = importlib.import_module("transformers").PretrainedConfig()
+            return open_clip.get_tokenizer(self._weights.model, **options)
         except ImportError as error:
             raise ImportError(
                 f'The tokenizer of {self.name} needs transformers: pip install ".[siglip]"'

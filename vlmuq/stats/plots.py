@@ -62,7 +62,7 @@ def plot_images(rows: Mapping[str, NDArray[Any]]) -> Figure:
 
 def plot_reliability(curves: Mapping[str, Reliability]) -> Figure:
     "Accuracy against confidence. Bins with under 0.5% of the images are too noisy to draw."
-    figure, (axis,) = panels(size=(4.4, 4.0))
+    figure, (axis,) = panels(size=(5.6, 3.8))
     axis.plot([0, 1], [0, 1], color="grey", linestyle=":", label="calibrated")
     for index, (name, curve) in enumerate(curves.items()):
         share, confidence, accuracy = np.array(curve)
@@ -71,7 +71,7 @@ def plot_reliability(curves: Mapping[str, Reliability]) -> Figure:
             confidence[shown], accuracy[shown], marker=marker, markersize=4, label=plain(name)
         )
     axis.set(xlabel="Confidence", ylabel="Accuracy", xlim=(0, 1.02), ylim=(0, 1.02), aspect="equal")
-    axis.legend(frameon=False, loc="lower right")
+    axis.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
 
