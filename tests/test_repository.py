@@ -1,5 +1,6 @@
 """The notebooks, their exports and the stored results agree with one another."""
 
+import json
 import os
 import pty
 import shutil
@@ -40,6 +41,13 @@ def test_the_export_is_current(copy):
     assert contents(copy / "vlmuq", "*.py") == contents(ROOT / "vlmuq", "*.py"), (
         "Run `make export`."
     )
+
+
+def test_notebooks_are_valid():
+    for path in (ROOT / "nbs").rglob("[!.]*.ipynb"):
+        assert nbformat.validator.isvalid(json.loads(path.read_bytes())), (
+            f"Run `make export`: {path}"
+        )
 
 
 def test_an_edit_to_a_paired_script_reaches_its_notebook(copy):
