@@ -12,7 +12,7 @@ setup: $(READY)
 
 $(READY): settings.ini setup.py pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable ".[notebooks,dev,siglip]"
+	$(BIN)/python -m pip install --editable ".[notebooks,dev,remote,diffusers]"
 	touch $@
 
 demo: $(READY)

@@ -95,8 +95,8 @@ def vary(images: Tensor) -> Tensor:
 GENERATOR, GENERATOR_REVISION = "recombined", 1  # raise the revision when the images change
 
 
-def recombine(references: Pixels, n: int, seed: int = 0) -> Pixels:
-    "`n` context images from square training images, a quarter by each recipe."
+def recombine(references: Pixels, n: int, seed: int = 0, tone: bool = True) -> Pixels:
+    "`n` context images from square training images, a quarter by each recipe. `tone` adds `vary`."
     references = as_stack(references, "The reference images")
     if n < 1 or not len(references) or references.shape[1] != references.shape[2]:
         raise ValueError("Recombining needs n of at least 1, and at least one square image.")
@@ -105,7 +105,8 @@ def recombine(references: Pixels, n: int, seed: int = 0) -> Pixels:
         torch.default_generator.manual_seed(seed)
         for index in range(math.ceil(n / 64) + 3):
             drawn = references[torch.randint(len(references), (64,)).numpy()]
-            made = vary(recipes[index % 4](torch.from_numpy(drawn).permute(0, 3, 1, 2) / 255))
+            made = recipes[index % 4](torch.from_numpy(drawn).permute(0, 3, 1, 2) / 255)
+            made = vary(made) if tone else made
             batches.append((made * 255).round().byte().permute(0, 2, 3, 1))
     # Interleaved, so that a small set has every recipe and is the start of a larger one.
     rounds = [

@@ -19,7 +19,7 @@ from .storage import digest
 
 # %% auto #0
 __all__ = ['Pixels', 'ImageLike', 'READER_REVISION', 'MAX_PIXELS', 'UnreadableImageError', 'read_image', 'as_stack', 'to_pixels',
-           'image_digest', 'is_hidden', 'is_image_name', 'list_images']
+           'contact_sheet', 'image_digest', 'is_hidden', 'is_image_name', 'list_images']
 
 # %% ../../nbs/data/03_images.ipynb #e86deff4
 Pixels: TypeAlias = NDArray[np.uint8]  # (H, W, channels), or a stack of those
@@ -117,6 +117,12 @@ def to_pixels(images: Iterable[ImageLike], size: int, channels: int) -> Pixels:
         for image in images
     ]
     return np.array(squares, dtype=np.uint8).reshape(-1, size, size, channels)
+
+
+def contact_sheet(images: Pixels) -> Pixels:
+    "Up to nine images as one, three by three; fewer are repeated."
+    nine = images[np.arange(9) % len(images)]
+    return np.vstack([np.hstack(list(row)) for row in np.split(nine, 3)])
 
 
 def image_digest(image: ImageLike) -> str:

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 # %% auto #0
-__all__ = ['ASSETS', 'cache_dir', 'replacing', 'write_text', 'digest', 'check_header', 'save_tensors', 'load_tensors']
+__all__ = ['ASSETS', 'cache_dir', 'replacing', 'write_text', 'digest', 'model_identity', 'check_header', 'save_tensors',
+           'load_tensors']
 
 # %% ../../nbs/data/01_storage.ipynb #247e3f4e
 ASSETS = Path(str(files("vlmuq"))) / "assets"
@@ -69,6 +70,16 @@ def digest(*parts: Any) -> str:
     return sha.hexdigest()[:32]
 
 # %% ../../nbs/data/01_storage.ipynb #2575cc83
+def model_identity(source: str) -> tuple[str, str]:
+    "A model's name without any path, and, for a folder, a hash that changes when its files do."
+    if not (folder := Path(source).expanduser()).is_dir():
+        return source, ""
+    files = {str(f.relative_to(folder)): f.stat() for f in folder.rglob("*") if f.is_file()}
+    return folder.resolve().name, digest(
+        {name: (s.st_size, s.st_mtime_ns) for name, s in files.items()}
+    )
+
+
 def check_header(header: Mapping[str, Any], path: Path, kind: str, version: int) -> None:
     "Raise unless `header` belongs to a file of this `kind` that this release can read."
     if header.get("kind") != kind:

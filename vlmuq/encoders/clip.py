@@ -8,7 +8,6 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,11 +15,12 @@ import torch
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from ..data.images import READER_REVISION, ImageLike, as_stack, image_digest, read_image
+from ..data.images import ImageLike
 from ..data.progress import say
-from ..data.storage import cache_dir, digest
+from ..data.storage import digest
 from . import DEFAULT_ENCODER
-from .cache import FeatureCache, Features
+from .cache import Features
+from .images import CachedEncoder, best_device
 from .towers import image_tower, text_tower
 from .weights import find_weights
 
@@ -42,7 +42,7 @@ def images_a_second(device: str) -> float:
     return 7 * min(torch.get_num_threads(), 8) if device == "cpu" else 300
 
 
-class ClipEncoder:
+class ClipEncoder(CachedEncoder):
     "A trained open_clip model behind the feature cache."
 
     def __init__(self, name: str = DEFAULT_ENCODER, device: str | None = None) -> None:
@@ -50,7 +50,7 @@ class ClipEncoder:
 
         self._weights = weights = find_weights(name)
         self.name, self.repository = weights.name, weights.repository
-        self.device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = best_device(device)
         try:
             with torch.random.fork_rng(devices=[]):  # building a model draws its initial weights
                 model, self._preprocess = open_clip.create_model_from_pretrained(
@@ -63,7 +63,7 @@ class ClipEncoder:
         self.logit_scale = float(model.logit_scale.exp())
         self.logit_bias = None if model.logit_bias is None else float(model.logit_bias)
         settings = model.visual.preprocess_cfg
-        self._side = int(np.max(settings["size"]))
+        self.side = int(np.max(settings["size"]))
         self.fingerprint = digest(
             *(tensor.numpy() for tensor in model.state_dict().values()),
             weights.quick_gelu,
@@ -71,7 +71,6 @@ class ClipEncoder:
             settings,
         )
         self._parameters = list(model.to(self.device).parameters())
-        self._caches: dict[Path, FeatureCache] = {}
         self.image_tower, self.text_tower = image_tower(model), text_tower(model)
 
     @cached_property
@@ -80,41 +79,20 @@ class ClipEncoder:
         digests = sorted(digest(weight.cpu().numpy()) for weight in self._parameters)
         return digest(digests, self._weights.quick_gelu)
 
-    def _cache(self, part: str) -> FeatureCache:
-        folder = cache_dir() / "features" / self.fingerprint / part
-        return self._caches.setdefault(folder, FeatureCache(folder))
-
-    def encode_images(self, images: Iterable[ImageLike] | NDArray[Any]) -> Features:
-        "Features of files, Pillow images or uint8 arrays, in order."
-        if isinstance(images, str | Path | Image):
-            raise TypeError("encode_images takes a list of images; `list_images` makes one.")
-        if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
-            images = as_stack(images, "The images")
-        listed = list(images)  # by position: a pandas column would be indexed by its labels
-
-        def compute(positions: list[int]) -> Features:
-            opened = (read_image(listed[i], at_least=3 * self._side) for i in positions)
-            batch = torch.stack([self._preprocess(image) for image in opened])
-            return self.image_tower(batch.to(self.device))
-
-        keys = [image_digest(image) for image in listed]
-        return self._cache(f"images-{READER_REVISION}").fetch(keys, compute, "Encoding images")
+    def _encode(self, images: Iterable[Image]) -> Features:
+        batch = torch.stack([self._preprocess(image) for image in images])
+        return self.image_tower(batch.to(self.device))
 
     @cached_property
     def _tokenizer(self) -> Any:
         import open_clip
 
         source = self._weights.config.get("text_cfg", {}).get("hf_tokenizer_name", "")
-        try:
-            options = {}
-            if source.startswith("timm/"):
-                # These repositories have no config.json, and asking a mirror for it can fail.
-                options["config"] = importlib.import_module("transformers").PretrainedConfig()
-            return open_clip.get_tokenizer(self._weights.model, **options)
-        except ImportError as error:
-            raise ImportError(
-                f'The tokenizer of {self.name} needs transformers: pip install ".[siglip]"'
-            ) from error
+        options = {}
+        if source.startswith("timm/"):
+            # These repositories have no config.json, and asking a mirror for it can fail.
+            options["config"] = importlib.import_module("transformers").PretrainedConfig()
+        return open_clip.get_tokenizer(self._weights.model, **options)
 
     def encode_texts(self, texts: Iterable[str]) -> Features:
         "Features of texts, in order."

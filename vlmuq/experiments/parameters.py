@@ -31,7 +31,10 @@ class Parameters(BaseModel):
     dataset: str = Field(
         "demo", description="a built-in name, an npz file or a folder of class folders"
     )
-    study: str = Field("function_space", description="function_space, calibration or active")
+    study: str = Field(
+        "function_space",
+        description="function_space, context, calibration, active, failure or triage",
+    )
     budget: Literal["quick", "standard", "paper"] | None = Field(
         None, description="quick, standard or paper; standard with CUDA, else quick"
     )
@@ -47,7 +50,9 @@ class Parameters(BaseModel):
     )
     out_dir: str = Field("runs", min_length=1, description="where everything is written")
     force: bool = Field(False, description="repeat runs that already have a record")
-    encoder: str = Field(DEFAULT_ENCODER, description="an open_clip name or folder")
+    encoder: str = Field(
+        DEFAULT_ENCODER, description="an open_clip name or folder; for a context set, also random"
+    )
     context: str | None = Field(None, description="a context-set file to use")
     context_size: int | None = Field(None, ge=1, le=1_000_000, description="context images to make")
     factors: str | None = Field(None, description="a file of Laplace factors for the encoder")

@@ -16,6 +16,7 @@ from ..data.progress import say
 from ..data.storage import write_text
 from .active_study import ActiveStudy
 from .calibration_study import CalibrationStudy
+from .context_study import ContextStudy
 from .function_space_study import FunctionSpaceStudy
 from .parameters import Parameters, command_for, parse, read_file, unknown
 from .records import Record, on_latest_data
@@ -28,6 +29,7 @@ __all__ = ['STUDIES', 'Report', 'run', 'redraw']
 # %% ../../nbs/experiments/20_run.ipynb #08e1585a
 STUDIES: dict[str, type[Study]] = {
     "function_space": FunctionSpaceStudy,
+    "context": ContextStudy,
     "calibration": CalibrationStudy,
     "active": ActiveStudy,
 }
@@ -112,12 +114,16 @@ def run(**values: Any) -> Report:
 def redraw(files: Iterable[str | Path]) -> list[Report]:
     "Rebuild the tables, figures and `results.csv` that these parameter files name, with no data."
     reports, named = [], dict[Path, list[Record]]()
+    kinds: dict[tuple[type[Study], Path], list[tuple[Study, Sequence[Record]]]] = {}
     for study in [_study(parse(read_file(file))) for file in files]:
         stored = [r for r in _current(study.records.all()) if r.setting == study.setting]
         latest = {(record.method, record.seed): record for record in stored}
         records = [latest[m, s] for m in study.methods for s in study.seeds if (m, s) in latest]
         named.setdefault(study.records.out_dir, []).extend(records)
         reports.append(_report(study, records))
+        kinds.setdefault((type(study), study.records.out_dir), []).append((study, records))
+    for (kind, _), found in kinds.items():
+        kind.overview(found)
     for out_dir, records in named.items():
         write_results(records, out_dir)
     return reports

@@ -10,18 +10,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-import torch
 from matplotlib.figure import Figure
 
 from ..data.datasets import dataset_name
 from ..data.storage import replacing
+from ..encoders.images import best_device
 from .parameters import Parameters, unknown
 from .records import Record, Records, Setting
 
 # %% auto #0
-__all__ = ['Study']
+__all__ = ['save_figure', 'Study']
 
 # %% ../../nbs/experiments/04_study.ipynb #eba88c5f
+def save_figure(figure: Figure, path: Path) -> Path:
+    with replacing(path) as scratch:
+        figure.savefig(scratch, format="png", dpi=150)
+    return path
+
+
 class Study(ABC):
     "Making one checks its parameters and reads no data, so that `draw` works from records alone."
 
@@ -31,7 +37,7 @@ class Study(ABC):
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        self.device = parameters.device or ("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = best_device(parameters.device)
         self.budget = parameters.budget or ("quick" if self.device == "cpu" else "standard")
         self.records = Records(Path(parameters.out_dir).expanduser(), parameters.force)
         for method in parameters.methods or ():
@@ -70,9 +76,12 @@ class Study(ABC):
         return self.records.out_dir / self.setting.slug
 
     def save_figure(self, figure: Figure, name: str) -> Path:
-        with replacing(path := self.folder / f"{name}.png") as scratch:
-            figure.savefig(scratch, format="png", dpi=150)
-        return path
+        return save_figure(figure, self.folder / f"{name}.png")
+
+    @classmethod
+    def overview(cls, found: Sequence[tuple[Study, Sequence[Record]]]) -> list[Path]:
+        "Write what spans several data sets, given each one's study and records."
+        return []
 
     @abstractmethod
     def run(self) -> list[Record]:

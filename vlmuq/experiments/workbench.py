@@ -8,19 +8,26 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+import torch
+
 from ..context.embed import make_context, recipe
 from ..data.context_set import ContextSet
 from ..data.datasets import dataset_name, describe, load_dataset, load_ood, locate
+from ..data.layouts import Dataset
 from ..data.partition import at_most, partition
 from ..data.progress import say
 from ..data.storage import digest
-from ..encoders.clip import ClipEncoder
+from ..encoders.clip import ImageEncoder
+from ..encoders.images import NetworkEncoder
+from ..encoders.named import load_encoder
 from .budgets import Budget
 from .parameters import Parameters
 from ..function_space.classifier import default_network
+from ..function_space.networks import build_network
+from ..function_space.training import seeded
 
 # %% auto #0
-__all__ = ['DEFAULT_OOD', 'DROPOUT', 'Workbench']
+__all__ = ['DEFAULT_OOD', 'DROPOUT', 'task_side', 'embedder', 'Workbench']
 
 # %% ../../nbs/experiments/06_workbench.ipynb #c159008f
 DEFAULT_OOD = {
@@ -36,6 +43,25 @@ DEFAULT_OOD = {
 DROPOUT = {"pathmnist": 0.2}  # the paper's rate for tissue
 
 # %% ../../nbs/experiments/06_workbench.ipynb #06d009e8
+def task_side(dataset: Dataset, image_size: int | None) -> int:
+    "The side at which a network sees the images: as asked, else their own if small, else 32."
+    return image_size or (dataset.side if 8 <= (dataset.side or 0) <= 64 else 0) or 32
+
+
+def embedder(
+    name: str, side: int, channels: int, network: str | None = None, device: str | None = None
+) -> ImageEncoder:
+    """The encoder of that name. `random` is the last hidden layer of the task's own network,
+    untrained."""
+    if name.lower() != "random":
+        return load_encoder(name, device)
+    with seeded(torch.device("cpu"), 0):
+        layers = build_network(
+            network or default_network(channels), (side, side, channels), n_classes=1
+        )
+    return NetworkEncoder(torch.nn.Sequential(*list(layers)[:-1]), side, channels)
+
+
 class Workbench:
     "Everything that training and scoring read. The context set is made on first use."
 
@@ -52,12 +78,22 @@ class Workbench:
         if parameters.context and parameters.context_size:
             raise ValueError("Give either context (a file) or context_size, not both.")
         self.given = ContextSet.load(parameters.context) if parameters.context else None
+        made_for = self.given.provenance if self.given else {}
+        if (
+            made_for.get("dataset") == name
+            and made_for.get("train_fraction", parameters.train_fraction)
+            != parameters.train_fraction
+        ):
+            raise ValueError(
+                f"{parameters.context} was made from {name} at train_fraction "
+                f"{made_for['train_fraction']:g}, so it draws on "
+                "images that this run holds out. Make it with --train-fraction "
+                f"{parameters.train_fraction:g}."
+            )
         self.context_size = parameters.context_size or budget.context_size
 
         say(describe(dataset := load_dataset(parameters.dataset)))
-        self.side = (
-            parameters.image_size or (dataset.side if 8 <= (dataset.side or 0) <= 64 else 0) or 32
-        )
+        self.side = task_side(dataset, parameters.image_size)
         budget = budget.for_side(self.side)
         shape, scored = (self.side, dataset.channels), budget.scored_images
         train, val, test = partition(dataset, parameters.train_fraction)
@@ -67,7 +103,7 @@ class Workbench:
         self.ood = {
             dataset_name(s): at_most(load_ood(s), scored).resized(*shape).images for s in sources
         }
-        self.class_names = dataset.class_names
+        self.class_names, self.named = dataset.class_names, dataset.named
         self.network = parameters.network or default_network(dataset.channels)
         self.dropout = DROPOUT.get(known) if self.network == "deep" else None
         self.epochs = parameters.epochs or budget.epochs(len(self.train))
@@ -85,8 +121,19 @@ class Workbench:
         return self.given is not None and ours.items() <= self.given.provenance.items()
 
     @cached_property
-    def _encoder(self) -> ClipEncoder:
-        return ClipEncoder(self.parameters.encoder, self.device)
+    def _encoder(self) -> ImageEncoder:
+        if self.parameters.encoder.lower().startswith("dashscope"):
+            raise ValueError(
+                "A run calls no paid service: make the set with `vlmuq context`, and give its file "
+                "as context."
+            )
+        return embedder(
+            self.parameters.encoder,
+            self.side,
+            self.train.images.shape[-1],
+            self.network,
+            self.device,
+        )
 
     @cached_property
     def context_identity(self) -> dict[str, Any]:

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .winograd import Conv2d
+
 # %% auto #0
 __all__ = ['ARCHITECTURES', 'CheapDropout', 'Standardise', 'FlattenChannelsLast', 'Architecture', 'build_network']
 
@@ -85,7 +87,7 @@ def build_network(
     layers: list[nn.Module] = [Standardise(channels)]
     for block in blocks:
         for filters in block:
-            layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.ReLU(inplace=True)]
+            layers += [Conv2d(channels, filters), nn.ReLU(inplace=True)]
             channels = filters
         layers[-1:] = [nn.MaxPool2d(2), nn.ReLU(inplace=True), CheapDropout(rate)]
     dense = nn.Linear(channels * (height // shrink) * (width // shrink), 128)

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from .metrics import Reliability
 
 # %% auto #0
-__all__ = ['COLOURS', 'MARKERS', 'plain', 'panels', 'plot_images', 'plot_reliability', 'plot_histograms']
+__all__ = ['COLOURS', 'MARKERS', 'plain', 'panels', 'plot_images', 'plot_sheets', 'plot_reliability', 'plot_histograms']
 
 # %% ../../nbs/stats/02_plots.ipynb #f79f23bc
 # The palette of Okabe and Ito.
@@ -57,6 +58,20 @@ def plot_images(rows: Mapping[str, NDArray[Any]]) -> Figure:
         axis.imshow(np.hstack(list(spaced)), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
         axis.set(xticks=[], yticks=[], frame_on=False, anchor="W")
         axis.set_ylabel(plain(name), rotation=0, ha="right", va="center")
+    return figure
+
+
+def plot_sheets(rows: Mapping[str, Mapping[str, NDArray[Any]]]) -> Figure:
+    "A table of uint8 pictures: row name -> column name -> picture."
+    columns = list(dict.fromkeys(name for row in rows.values() for name in row))
+    figure, axes = panels(len(columns), len(rows), size=(2.0, 2.0))
+    for index, (axis, (row, column)) in enumerate(
+        zip(axes, itertools.product(rows, columns), strict=True)
+    ):
+        if column in rows[row]:
+            axis.imshow(rows[row][column], cmap="gray", vmin=0, vmax=255, interpolation="nearest")
+        axis.set(xticks=[], yticks=[], frame_on=False, title=plain(column) * (index < len(columns)))
+        axis.set_ylabel(plain(row) * (column == columns[0]))
     return figure
 
 

@@ -1,0 +1,8 @@
+# The CIFAR-10 rows of the paper's Tables 3, 4, 11 and 12: a quarter of the training data.
+study: function_space
+dataset: cifar10
+train_fraction: 0.25
+budget: standard
+methods: vlm_fs_eb,dropout
+seeds: 1
+out_dir: figures
