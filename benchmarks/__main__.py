@@ -10,11 +10,11 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from benchmarks import laplace, training
+from benchmarks import failure, laplace, training
 from benchmarks.case import Case, Timing
 from vlmuq.data.storage import write_text
 
-CASES = {**training.CASES, **laplace.CASES}
+CASES = {**training.CASES, **laplace.CASES, **failure.CASES}
 RESULTS = Path(__file__).parents[1] / "figures" / "benchmarks.csv"
 ROUNDS = 3
 

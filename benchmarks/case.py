@@ -1,5 +1,6 @@
 """The shape of a benchmark."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,3 +12,9 @@ class Case(NamedTuple):
     baseline_name: str
     baseline: Timing
     ours: Timing
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start

@@ -1,6 +1,8 @@
 import functools
 import http.server
 import json
+import os
+import shutil
 import threading
 
 import numpy as np
@@ -68,3 +70,28 @@ def serve():
     for server in servers:
         server.shutdown()
         server.server_close()
+
+
+@pytest.fixture
+def tiny_second(monkeypatch):
+    """Coarse pixels, in place of DINOv2."""
+    import torch
+
+    from vlmuq.encoders.images import NetworkEncoder
+
+    for module in ("triage.estimator", "experiments.zero_shot_study"):
+        monkeypatch.setattr(
+            f"vlmuq.{module}.DinoEncoder",
+            lambda **_: NetworkEncoder(torch.nn.Flatten(), 4, 3, "pixels"),
+        )
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("No chromium on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)

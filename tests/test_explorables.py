@@ -1,15 +1,12 @@
 """The stored explorables, played in a browser, show the numbers that the Python gives."""
 
 import json
-import os
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from playwright.sync_api import sync_playwright
 
 from vlmuq.bayes.coin import SPADE, Detector, update
 from vlmuq.bayes.lines import fit_lines, predict, sample
@@ -30,15 +27,6 @@ def stored(name):
     outputs = [output.get("data", {}) for cell in cells for output in cell.get("outputs", ())]
     (html,) = ("".join(data["text/html"]) for data in outputs if "text/html" in data)
     return html
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("No chromium on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

@@ -6,17 +6,19 @@
 from __future__ import annotations
 
 import argparse
+import csv
 import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from . import __version__
 from .context import DEFAULT_DESCRIBER, MAX_IMAGES
 from .encoders import DEFAULT_ENCODER
 from .experiments.parameters import Parameters, parse, read_file, unknown
+from .triage import MAX_CLASSES
 
 # %% auto #0
 __all__ = ['main']
@@ -38,19 +40,51 @@ def _figures(folder: Path) -> None:
     print(*redraw(files), sep="\n\n")
 
 
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    "Options that `vlmuq run` has too are read in the same way."
+    shared = {"image_size", "train_fraction", "device", "fast"}.intersection(options)
+    return options | parse({name: options[name] for name in shared}).model_dump(include=shared)
+
+
 def _context(option: Sequence[str] = (), **options: Any) -> None:
-    shared = {
-        name: options[name]
-        for name in ("image_size", "train_fraction", "device")
-        if name in options
-    }
-    options |= parse(shared).model_dump(include=set(shared))
+    options = _checked(options)
     if not (1 <= options["n"] <= MAX_IMAGES and 0 <= options["seed"] < 2**32):
         raise ValueError(f"-n must be from 1 to {MAX_IMAGES:,}, and --seed from 0 to {2**32 - 1}.")
     from vlmuq.experiments.context_command import write_context
 
     if context := write_context(**options, options=dict(map(_setting, option))):
         print(f"Wrote {len(context.images):,} images with embeddings to {options['output']}.")
+
+
+def _triage(classes: str | None = None, describe: Sequence[str] = (), **options: Any) -> None:
+    if classes is not None:
+        listed = Path(classes).expanduser()
+        names = (
+            listed.read_text(encoding="utf-8-sig").splitlines()
+            if classes.lower().endswith(".txt")
+            else next(csv.reader([classes], skipinitialspace=True))
+        )
+        options["class_names"] = [name.strip() for name in names if name.strip()]
+        if not 2 <= len(options["class_names"]) <= MAX_CLASSES:
+            raise ValueError(
+                f"--classes needs from 2 to {MAX_CLASSES:,} names, with commas between them."
+            )
+    if describe:
+        if not all("=" in text for text in describe):
+            raise ValueError("--describe takes CLASS=WORDS.")
+        options["descriptions"] = dict(text.rsplit("=", 1) for text in describe)
+    options = _checked(options)
+    from vlmuq.triage.folder import triage_folder
+
+    print(*triage_folder(**options).summary, sep="\n")
+    print(
+        "Written:",
+        *(options[name] for name in ("output", "report", "save_model") if name in options),
+    )
+
+
+def _fraction(text: str) -> float:
+    return float(text.replace(",", ".").removesuffix("%")) / (100 if text.endswith("%") else 1)
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -114,9 +148,39 @@ def _add_context_options(parser: argparse.ArgumentParser) -> None:
     _add_parameters(parser, ("image_size", "train_fraction", "device"))
 
 
+def _add_triage_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", help="the images to judge, at any depth")
+    add("--classes", help="comma-separated names, or a .txt file with one on each line")
+    add(
+        "--labels",
+        action="append",
+        help="a folder of class folders, or a CSV file; may be repeated",
+    )
+    add("--max-error", type=_fraction, help="among accepted images (default with labels: 0.05)")
+    add("--confidence", type=_fraction, help="of that guarantee (default: 0.95)")
+    add("-o", "--output", default="triage.csv", help="the sheet to write (default: triage.csv)")
+    add("--report", help="also write this HTML file")
+    add(
+        "--describe",
+        action="append",
+        metavar="CLASS=WORDS",
+        help="words to prompt with; may be repeated",
+    )
+    add("--save-model", help="also write the fitted model to this file")
+    add("--model", help="a saved model, in place of classes and labels")
+    add("--encoder", help=f"an open_clip name or folder (default: {DEFAULT_ENCODER})")
+    _add_parameters(parser, ("device", "fast"))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See --help.\n")
+
+
 def _parser() -> argparse.ArgumentParser:
     about = "Uncertainty quantification with, and for, vision-language models."
-    parser = argparse.ArgumentParser(prog="vlmuq", description=about)
+    parser = _Parser(prog="vlmuq", description=about)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -127,6 +191,9 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(command=action, parser=added)
         return added
 
+    _add_triage_options(
+        command("triage", _triage, "label a folder of images, and flag those that need a person")
+    )
     run = command("run", _run, "run a study on a data set")
     run.add_argument("-f", "--file", help="a YAML file of parameters; options win over it")
     _add_parameters(run, Parameters.model_fields)

@@ -29,7 +29,7 @@ from vlmuq.data.images import (
 from .progress import progress, say
 
 # %% auto #0
-__all__ = ['Split', 'Dataset', 'as_labels', 'read_arrays', 'read_npz', 'read_folder']
+__all__ = ['SPLIT_NAMES', 'Split', 'Dataset', 'as_labels', 'read_arrays', 'read_npz', 'split_roots', 'read_folder']
 
 # %% ../../nbs/data/05_layouts.ipynb #3b0441db
 @dataclass(frozen=True)
@@ -121,20 +121,21 @@ def read_npz(path: Path, name: str, labelled: bool = True) -> Dataset:
     return Dataset(name, names.tolist(), splits, channels, side, named)
 
 # %% ../../nbs/data/05_layouts.ipynb #2e8d07ef
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
 
-def _split_roots(folder: Path) -> dict[Path, str]:
+def split_roots(folder: Path) -> dict[Path, str]:
+    "The folders that hold class folders, each with the name of its split."
     subfolders = sorted(p for p in folder.iterdir() if p.is_dir() and not is_hidden(p.name))
     words = {p: re.findall("[a-z]+", p.name.lower()) for p in subfolders}  # as in training_set
-    roots = {p: _SPLIT_NAMES[word] for p in subfolders for word in words[p] if word in _SPLIT_NAMES}
+    roots = {p: SPLIT_NAMES[word] for p in subfolders for word in words[p] if word in SPLIT_NAMES}
     # A folder of pictures of trains is a class: a split has class folders in it.
     if not any(file.parent != root for root in roots for file in list_images(root)):
-        only_splits = roots and all(p.name.lower() in _SPLIT_NAMES for p in subfolders)
+        only_splits = roots and all(p.name.lower() in SPLIT_NAMES for p in subfolders)
         return roots if only_splits else {folder: "all"}
     if others := [p.name for p in subfolders if p not in roots and list_images(p)]:
         raise ValueError(
@@ -153,7 +154,7 @@ def _leave_out(problems: list[str]) -> None:
 def read_folder(folder: Path, name: str, labelled: bool = True) -> Dataset:
     "Read class folders. With `labelled=False`, images need no class folder."
     files = [
-        (s, root, file) for root, s in _split_roots(folder).items() for file in list_images(root)
+        (s, root, file) for root, s in split_roots(folder).items() for file in list_images(root)
     ]
     rows: dict[str, list[tuple[Path, str]]] = {}
     names: dict[str, str] = {}

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, KeysView, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,11 +65,12 @@ class FeatureCache:
                     batches.append(compute([position[key] for key in batch]))
                     bar.update(len(batch))
                 features = Features(*map(torch.cat, zip(*batches, strict=True)))
-                self._write(shard, features)
+                self.write(shard, features)
                 found.update(zip(shard, zip(*features, strict=True), strict=True))
         return Features(*map(torch.stack, zip(*(found[key] for key in keys), strict=True)))
 
-    def _write(self, keys: list[str], features: Features) -> None:
+    def write(self, keys: list[str], features: Features) -> None:
+        "Store one shard."
         packed = np.frombuffer(bytearray.fromhex("".join(keys)), np.uint8).reshape(len(keys), -1)
         tensors = {"keys": torch.from_numpy(packed), **features._asdict()}
         path = self.folder / f"{digest(keys)}.safetensors"
@@ -82,15 +83,19 @@ class FeatureCache:
             say(f"Passing over a cache file: {error}")
             return {}
 
-    def _read(self, wanted: set[str]) -> dict[str, tuple[Tensor, Tensor]]:
+    def known(self) -> KeysView[str]:
+        "The keys that are stored now."
         self.folder.mkdir(parents=True, exist_ok=True)
         for name in sorted({entry.name for entry in os.scandir(self.folder)} - self._indexed):
             if name.endswith(".safetensors") and (shard := self._load(name, only="keys")):
                 self._indexed.add(name)
                 for row, key in enumerate(shard["keys"].numpy()):
                     self._places[key.tobytes().hex()] = name, row
+        return self._places.keys()
+
+    def _read(self, wanted: set[str]) -> dict[str, tuple[Tensor, Tensor]]:
         rows_of: dict[str, dict[str, int]] = {}
-        for key in wanted & self._places.keys():
+        for key in wanted & self.known():
             name, row = self._places[key]
             rows_of.setdefault(name, {})[key] = row
         found: dict[str, tuple[Tensor, Tensor]] = {}

@@ -20,9 +20,9 @@ from ..data.progress import say
 from ..data.storage import digest
 from . import DEFAULT_ENCODER
 from .cache import Features
-from .images import CachedEncoder, best_device
+from .images import CachedEncoder, can_be_fast, present_device
 from .towers import image_tower, text_tower
-from .weights import find_weights
+from .weights import find_weights, without_asking
 
 # %% auto #0
 __all__ = ['ImageEncoder', 'images_a_second', 'ClipEncoder']
@@ -45,14 +45,18 @@ def images_a_second(device: str) -> float:
 class ClipEncoder(CachedEncoder):
     "A trained open_clip model behind the feature cache."
 
-    def __init__(self, name: str = DEFAULT_ENCODER, device: str | None = None) -> None:
+    def __init__(
+        self, name: str = DEFAULT_ENCODER, device: str | None = None, fast: bool = False
+    ) -> None:
         import open_clip
 
         self._weights = weights = find_weights(name)
         self.name, self.repository = weights.name, weights.repository
-        self.device = best_device(device)
+        self.device = present_device(device)
+        self.fast = fast and can_be_fast(self.device)
         try:
-            with torch.random.fork_rng(devices=[]):  # building a model draws its initial weights
+            # Building a model draws its initial weights.
+            with torch.random.fork_rng(devices=[]), without_asking(weights):
                 model, self._preprocess = open_clip.create_model_from_pretrained(
                     weights.model, weights.tag, force_quick_gelu=weights.quick_gelu
                 )
@@ -69,6 +73,7 @@ class ClipEncoder(CachedEncoder):
             weights.quick_gelu,
             weights.config,
             settings,
+            *["bfloat16"] * self.fast,
         )
         self._parameters = list(model.to(self.device).parameters())
         self.image_tower, self.text_tower = image_tower(model), text_tower(model)
@@ -79,9 +84,11 @@ class ClipEncoder(CachedEncoder):
         digests = sorted(digest(weight.cpu().numpy()) for weight in self._parameters)
         return digest(digests, self._weights.quick_gelu)
 
-    def _encode(self, images: Iterable[Image]) -> Features:
-        batch = torch.stack([self._preprocess(image) for image in images])
-        return self.image_tower(batch.to(self.device))
+    def prepare(self, image: Image) -> Any:
+        return self._preprocess(image)
+
+    def forward(self, prepared: list[Any]) -> Features:
+        return self.image_tower(torch.stack(prepared).to(self.device), self.fast)
 
     @cached_property
     def _tokenizer(self) -> Any:

@@ -5,7 +5,6 @@
 # %% ../../nbs/encoders/06_dino.ipynb #793ba826
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from PIL import Image, ImageOps
 from ..data.storage import digest
 from . import SECOND_ENCODER
 from .cache import Features
-from .images import CachedEncoder, best_device
+from .images import CachedEncoder, best_device, can_be_fast
 
 # %% auto #0
 __all__ = ['DinoEncoder']
@@ -40,14 +39,19 @@ class DinoEncoder(CachedEncoder):
     "A DINOv2 model from Hugging Face or a folder. It is loaded only if an image is not cached."
 
     def __init__(
-        self, name: str = SECOND_ENCODER, device: str | None = None, side: int = 140
+        self,
+        name: str = SECOND_ENCODER,
+        device: str | None = None,
+        fast: bool = False,
+        side: int = 140,
     ) -> None:
         files = [_model_file(name, file) for file in ("config.json", "model.safetensors")]
         self.name = (
             Path(name).expanduser().resolve().name if Path(name).expanduser().is_dir() else name
         )
         self.device, self.side, self._folder = best_device(device), side, files[1].parent
-        self.fingerprint = digest(*(file.read_bytes() for file in files), side)
+        self.fast = fast and can_be_fast(self.device)
+        self.fingerprint = digest(*(file.read_bytes() for file in files), side, self.fast)
 
     @cached_property
     def _model(self) -> Any:
@@ -57,11 +61,19 @@ class DinoEncoder(CachedEncoder):
         model: Any = transformers.Dinov2Model.from_pretrained(self._folder)
         return model.eval().to(self.device)
 
+    @property
+    def decoded_side(self) -> int:
+        return 3 * max(self.side, 224)  # as for CLIP, so that one decoding serves both
+
+    def prepare(self, image: Image.Image) -> Any:
+        return ImageOps.fit(image.convert("RGB"), (self.side, self.side))
+
     @torch.no_grad()
-    def _encode(self, images: Iterable[Image.Image]) -> Features:
-        squares = [ImageOps.fit(image.convert("RGB"), (self.side, self.side)) for image in images]
-        batch = (torch.from_numpy(np.stack(squares)) / 255 - _MEAN) / _STD
-        tokens = self._model(batch.permute(0, 3, 1, 2).to(self.device)).last_hidden_state.cpu()
+    def forward(self, prepared: list[Any]) -> Features:
+        batch = (torch.from_numpy(np.stack(prepared)) / 255 - _MEAN) / _STD
+        model, batch = self._model, batch.permute(0, 3, 1, 2).to(self.device)
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.fast):
+            tokens = model(batch).last_hidden_state.float().cpu()
         joined = F.normalize(torch.stack([tokens[:, 0], tokens[:, 1:].mean(1)], 1), dim=-1).flatten(
             1
         )

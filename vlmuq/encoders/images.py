@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,16 +25,33 @@ from vlmuq.data.images import (
     read_image,
     to_pixels,
 )
+from ..data.progress import say
 from ..data.storage import cache_dir, digest
 from .cache import FeatureCache, Features
 
 # %% auto #0
-__all__ = ['best_device', 'CachedEncoder', 'NetworkEncoder']
+__all__ = ['best_device', 'present_device', 'can_be_fast', 'CachedEncoder', 'NetworkEncoder']
 
 # %% ../../nbs/encoders/00_images.ipynb #7cec9c9f
 def best_device(device: str | None = None) -> str:
     "`device`, or else CUDA where there is one."
     return device or ("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def present_device(device: str | None = None) -> str:
+    "As `best_device`, but it must be on this machine."
+    device = best_device(device)
+    if device.startswith("cuda") and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"There is no device {device} here: use cpu.")
+    return device
+
+
+def can_be_fast(device: str) -> bool:
+    "Whether this is a processor that multiplies in bfloat16. Elsewhere it would be slower."
+    found = torch.cpu.get_capabilities() if device == "cpu" else {}
+    if not (able := any(found.get(name) for name in ("avx512_bf16", "amx_bf16"))):
+        say("fast needs a processor with AVX-512 BF16 or AMX: encoding in float32.")
+    return able
 
 
 class CachedEncoder(ABC):
@@ -45,9 +62,17 @@ class CachedEncoder(ABC):
     side: int  # of the images that the model sees
     batch_size, shard_size = 32, 256
 
+    @property
+    def decoded_side(self) -> int:
+        "A large JPEG is decoded smaller, but not below this."
+        return 3 * self.side
+
     @abstractmethod
-    def _encode(self, images: Iterable[Image]) -> Features:
-        "One batch. The images are opened as they are asked for, so only one is held at full size."
+    def prepare(self, image: Image) -> Any:
+        "One image, made small and ready for the model."
+
+    @abstractmethod
+    def forward(self, prepared: list[Any]) -> Features: ...
 
     @cached_property
     def _caches(self) -> dict[Path, FeatureCache]:
@@ -57,8 +82,14 @@ class CachedEncoder(ABC):
         folder = cache_dir() / "features" / self.fingerprint / part
         return self._caches.setdefault(folder, FeatureCache(folder, self.shard_size))
 
-    def encode_images(self, images: Iterable[ImageLike] | NDArray[Any]) -> Features:
-        "Features of files, Pillow images or uint8 arrays, in order."
+    @property
+    def image_cache(self) -> FeatureCache:
+        return self._cache(f"images-{READER_REVISION}")
+
+    def encode_images(
+        self, images: Iterable[ImageLike] | NDArray[Any], keys: Sequence[str] | None = None
+    ) -> Features:
+        "Features of files, Pillow images or uint8 arrays. `keys` saves hashing them again."
         if isinstance(images, str | Path | Image):
             raise TypeError("encode_images takes a list of images; `list_images` makes one.")
         if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
@@ -66,12 +97,12 @@ class CachedEncoder(ABC):
         listed = list(images)  # by position: a pandas column would be indexed by its labels
 
         def compute(positions: list[int]) -> Features:
-            return self._encode(read_image(listed[i], at_least=3 * self.side) for i in positions)
+            return self.forward(
+                [self.prepare(read_image(listed[i], self.decoded_side)) for i in positions]
+            )
 
-        keys = [image_digest(image) for image in listed]
-        return self._cache(f"images-{READER_REVISION}").fetch(
-            keys, compute, "Encoding images", self.batch_size
-        )
+        keys = keys or [image_digest(image) for image in listed]
+        return self.image_cache.fetch(keys, compute, "Encoding images", self.batch_size)
 
 # %% ../../nbs/encoders/00_images.ipynb #a3088a93
 class NetworkEncoder(CachedEncoder):
@@ -82,8 +113,11 @@ class NetworkEncoder(CachedEncoder):
         weights = (tensor.numpy() for tensor in network.state_dict().values())
         self.fingerprint = digest(repr(network), side, channels, *weights)
 
+    def prepare(self, image: Image) -> Any:
+        return to_pixels([image], self.side, self.channels)
+
     @torch.no_grad()
-    def _encode(self, images: Iterable[Image]) -> Features:
-        pixels = torch.from_numpy(to_pixels(images, self.side, self.channels))
+    def forward(self, prepared: list[Any]) -> Features:
+        pixels = torch.from_numpy(np.concatenate(prepared))
         output = self.network(pixels.permute(0, 3, 1, 2) / 255).flatten(1)
         return Features(output, output[:, :0])

@@ -5,8 +5,8 @@
 # %% ../../nbs/encoders/08_named.ipynb #13eb8605
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 from PIL import Image, ImageOps
@@ -32,16 +32,16 @@ class DashScopeEncoder(CachedEncoder):
         self.model, self.name, self.service = model, f"dashscope:{model}", dashscope_service()
         self.fingerprint = digest(self.name, self.service.address, self.side)
 
-    def _encode(self, images: Iterable[Image.Image]) -> Features:
-        items = [
-            {"image": data_url(ImageOps.fit(image, (self.side, self.side)))} for image in images
-        ]
+    def prepare(self, image: Image.Image) -> Any:
+        return {"image": data_url(ImageOps.fit(image, (self.side, self.side)))}
+
+    def forward(self, prepared: list[Any]) -> Features:
         create = self.service.client.multimodal.embeddings.create
-        answer = self.service.call(lambda: create(model=self.model, input=items))
+        answer = self.service.call(lambda: create(model=self.model, input=prepared))
         rows = {row.index: row.embedding for row in answer.embeddings}
-        if sorted(rows) != list(range(len(items))) or not all(rows.values()):
-            raise self.service.failure(f"{len(items)} images got {len(rows)} usable embeddings.")
-        embeddings = torch.tensor([rows[index] for index in range(len(items))])
+        if sorted(rows) != list(range(len(prepared))) or not all(rows.values()):
+            raise self.service.failure(f"{len(prepared)} images got {len(rows)} usable embeddings.")
+        embeddings = torch.tensor([rows[index] for index in range(len(prepared))])
         return Features(embeddings, embeddings[:, :0])
 
 

@@ -54,16 +54,39 @@ class Tower:
         self._seen = inputs[0]
 
     @torch.no_grad()
-    def __call__(self, batch: Tensor) -> Features:
-        output = self._forward(batch).float().cpu()
+    def __call__(self, batch: Tensor, fast: bool = False) -> Features:
+        with torch.autocast("cpu", torch.bfloat16, enabled=fast):
+            output = self._forward(batch).float().cpu()
         if self.projection is not None and self._bare:
             return Features(output @ self.projection.weight.T, output)
         seen = output[:, :0] if self._seen is None else self._seen.flatten(1).float().cpu()
         return Features(output, seen)
 
 
+class _ClassTokenOnly(nn.Module):
+    "The last block of a ViT that reads only its class token: the others need no new state."
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, tokens: Tensor, attn_mask: None = None) -> Tensor:
+        block, normed = self.block, self.block.ln_1(tokens)
+        state = tokens[:, :1] + block.ls_1(block.attention(normed[:, :1], normed, normed))
+        last: Tensor = state + block.ls_2(block.mlp(block.ln_2(state)))
+        return last
+
+
 def image_tower(model: Any) -> Tower:
     "The image half of an open_clip model."
+    visual = model.visual
+    if type(visual).__name__ == "VisionTransformer":
+        # Under autocast, this keeps the sum that runs through the blocks in float32.
+        visual.conv1.register_forward_hook(lambda _, __, patches: patches.float())
+        blocks = visual.transformer.resblocks
+        reads_one = visual.pool_type == "tok" and visual.attn_pool is None
+        if reads_one and type(blocks[-1]).__name__ == "ResidualAttentionBlock":
+            blocks[-1] = _ClassTokenOnly(blocks[-1])
     places = ("proj", "head.proj", "trunk.head.fc", "trunk.head", "trunk.attn_pool.mlp.fc2")
     return Tower(
         model,

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import difflib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 # %% auto #0
-__all__ = ['Weights', 'find_weights']
+__all__ = ['Weights', 'without_asking', 'find_weights']
 
 # %% ../../nbs/encoders/02_weights.ipynb #dd45d518
 class Weights(NamedTuple):
@@ -81,6 +83,21 @@ def _locate(name: str, asked: bool | None) -> Weights:
         f"The encoder {name!r} names no trained weights. Give a folder, hf-hub:ORG/REPO, or "
         f"MODEL/TAG, such as {', '.join(choices or ['ViT-B-32/openai'])}."
     )
+
+
+@contextmanager
+def without_asking(weights: Weights) -> Iterator[None]:
+    "Once the weights are here, Hugging Face is not contacted."
+    from huggingface_hub import constants, try_to_load_from_cache
+
+    before, is_folder = constants.HF_HUB_OFFLINE, weights.model.startswith("local-dir:")
+    if not is_folder and weights.repository.count("/") == 1:
+        found = try_to_load_from_cache(weights.repository, "open_clip_model.safetensors")
+        constants.HF_HUB_OFFLINE = before or isinstance(found, str)
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = before
 
 
 def find_weights(name: str) -> Weights:

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..context import REQUIREMENTS
 from ..context.backends import load_describer, load_renderer
 from ..context.synthesis import remote_requests, synthesise
@@ -23,7 +21,7 @@ from ..data.partition import partition
 from ..data.progress import say
 from ..encoders import DEFAULT_ENCODER
 from ..encoders.clip import ClipEncoder
-from ..encoders.images import best_device
+from ..encoders.images import present_device
 from .workbench import embedder, task_side
 
 # %% auto #0
@@ -79,9 +77,7 @@ def write_context(
     dry_run: bool = False,  # only check the back ends, and say what would be sent
 ) -> ContextSet | None:
     "Make a context set for a data set, and save it as `output`."
-    output, device = Path(output).expanduser(), best_device(device)
-    if device != "cpu" and not torch.cuda.is_available():
-        raise ValueError(f"There is no device {device} here: use cpu.")
+    output, device = Path(output).expanduser(), present_device(device)
     _check_output(output)
     data, train, held_out = _splits(dataset, train_fraction)
     shape = task_side(data, image_size), data.channels

@@ -47,7 +47,7 @@ def evaluate(classifier: Classifier, bench: Workbench) -> tuple[list[Measure], d
     }
 
 # %% ../../nbs/experiments/07_function_space_report.ipynb #f9454dc6
-def notes(records: Sequence[Record]) -> list[str]:
+def notes(records: Sequence[Record], published: bool = False) -> list[str]:
     "What a reader needs to judge the table: sizes, seeds, choices and stand-ins."
     inputs, details = records[0].inputs, records[0].details
     counts = ", ".join(f"{sum(bins):,} {name}" for name, bins in details["msp_counts"].items())
@@ -70,6 +70,10 @@ def notes(records: Sequence[Record]) -> list[str]:
                 f"Context set, in place of the paper's: {context['n']:,} images from the "
                 f"generator '{context['generator']}', embedded by {context['encoder']}."
             )
+    if published:
+        lines.append(
+            "In brackets: the paper's mean of ten runs, chosen by validation NLL from 60 trials."
+        )
     if len(details["msp_counts"]) == 1:
         lines.append("OOD detection was not run: name a set with the parameter ood.")
     return lines

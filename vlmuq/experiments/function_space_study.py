@@ -247,6 +247,7 @@ class FunctionSpaceStudy(Study):
         return records
 
     def draw(self, records: Sequence[Record]) -> tuple[str, list[Path]]:
-        table = f"{markdown_table(records, self.methods)}\n\n{bullets(notes(records))}"
+        table = markdown_table(records, self.methods, self.published)
+        table += f"\n\n{bullets(notes(records, bool(self.published)))}"
         paths = [self.save_figure(figure, name) for name, figure in figures(records).items()]
         return table, paths + list(self.folder.glob("context_samples.png"))

@@ -61,13 +61,20 @@ class Parameters(BaseModel):
     selection: Literal["strongest", "nll"] = Field(
         "strongest", description="how a search chooses: strongest, or the paper's nll"
     )
+    scenario: str = Field(
+        "standard",
+        description="standard, shift, adaptation, multi_label, ood, ablation, share or components",
+    )
+    labels: int | None = Field(None, ge=2, description="the most labels to use")
+    images: int | None = Field(None, ge=10, description="the most images to score")
+    fast: bool = Field(False, description="encode in bfloat16, if the processor has it")
 
     @field_validator("*", mode="before")
     @classmethod
     def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
         name = info.field_name
         parts = value if isinstance(value, list | tuple) else [value]
-        if name != "force" and any(isinstance(part, bool) for part in parts):
+        if name not in ("force", "fast") and any(isinstance(part, bool) for part in parts):
             raise ValueError("true or false makes no sense here")
         if name == "seeds" and (isinstance(value, int) or str(value).strip().isdecimal()):
             if not 0 <= int(value) <= 30:
@@ -81,7 +88,15 @@ class Parameters(BaseModel):
             value = parts
 
         def tidy(part: Any) -> Any:
-            chosen = name in ("study", "budget", "methods", "device", "network", "selection")
+            chosen = name in (
+                "study",
+                "budget",
+                "methods",
+                "device",
+                "network",
+                "selection",
+                "scenario",
+            )
             if chosen and isinstance(part, str):
                 return part.strip().lower().replace("-", "_")
             if isinstance(part, Path):  # a Path is never a built-in name

@@ -9,19 +9,20 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
-
 from ..data.datasets import dataset_name
 from ..data.progress import say
 from ..data.storage import write_text
+from ..encoders.images import present_device
 from .active_study import ActiveStudy
 from .calibration_study import CalibrationStudy
 from .context_study import ContextStudy
+from .failure_study import FailureStudy
 from .function_space_study import FunctionSpaceStudy
 from .parameters import Parameters, command_for, parse, read_file, unknown
 from .records import Record, on_latest_data
 from .study import Study
-from .tables import escape, write_results
+from .tables import escape, latex_table, summary, write_results
+from .triage_study import TriageStudy
 
 # %% auto #0
 __all__ = ['STUDIES', 'Report', 'run', 'redraw']
@@ -32,6 +33,8 @@ STUDIES: dict[str, type[Study]] = {
     "context": ContextStudy,
     "calibration": CalibrationStudy,
     "active": ActiveStudy,
+    "failure": FailureStudy,
+    "triage": TriageStudy,
 }
 
 # %% ../../nbs/experiments/20_run.ipynb #bc15c2e5
@@ -87,18 +90,27 @@ def _report(study: Study, records: Sequence[Record]) -> Report:
     title += f" ({setting.variant})" * bool(setting.variant)
     body, figures = study.draw(records) if records else ("Not run.", [])
     table = f"**{escape(title)}**\n\n{body}\n"
-    return Report(table, figures, [write_text(study.folder / "table.md", table)], list(records))
+    files = [write_text(study.folder / "table.md", table)]
+    if any(record.measures for record in records):
+        cells = summary(records, study.methods, study.published)
+        seeds = ", ".join(map(str, sorted({record.seed for record in records})))
+        caption = f"{title}. Mean and sd over seeds {seeds}; best in bold, second underlined"
+        caption += "; published figures in brackets." if study.published else "."
+        sheet = (
+            cells.assign(budget=setting.budget).round(6).to_csv(index=False, lineterminator="\n")
+        )
+        files += [
+            write_text(study.folder / "table.tex", latex_table(cells, caption)),
+            write_text(study.folder / "table.csv", sheet),
+        ]
+    return Report(table, figures, files, list(records))
 
-# %% ../../nbs/experiments/20_run.ipynb #e97533a3
+# %% ../../nbs/experiments/20_run.ipynb #37c961dd
 def run(**values: Any) -> Report:
     "Check the parameters, run what has no record yet, and write the results, table and figures."
     parameters = parse(values)
     study = _study(parameters)
-    if (
-        study.device != "cpu"
-        and (torch.device(study.device).index or 0) >= torch.cuda.device_count()
-    ):
-        raise ValueError(f"There is no device {study.device} here: use cpu.")
+    present_device(study.device)
     (study.records.out_dir / "records").mkdir(parents=True, exist_ok=True)
     name = dataset_name(parameters.dataset)
     say(f"Study {parameters.study} on {name}: budget {study.budget}, device {study.device}.")

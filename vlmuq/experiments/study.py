@@ -16,7 +16,9 @@ from ..data.datasets import dataset_name
 from ..data.storage import replacing
 from ..encoders.images import best_device
 from .parameters import Parameters, unknown
+from .published import published_for
 from .records import Record, Records, Setting
+from .tables import Published
 
 # %% auto #0
 __all__ = ['save_figure', 'Study']
@@ -74,6 +76,11 @@ class Study(ABC):
     def folder(self) -> Path:
         "Where this setting's table and figures go."
         return self.records.out_dir / self.setting.slug
+
+    @property
+    def published(self) -> Published:
+        "The figures that others report for this setting."
+        return published_for(self.setting)
 
     def save_figure(self, figure: Figure, name: str) -> Path:
         return save_figure(figure, self.folder / f"{name}.png")

@@ -6,17 +6,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import pandas as pd
 
+from ..data.sheets import as_cell
 from ..data.storage import write_text
 from .records import Record
 
 # %% auto #0
-__all__ = ['KEYS', 'tidy', 'write_results', 'escape', 'bullets', 'first_of_each', 'markdown_table']
+__all__ = ['KEYS', 'Published', 'tidy', 'write_results', 'escape', 'bullets', 'first_of_each', 'summary', 'markdown_table',
+           'latex_table']
 
 # %% ../../nbs/experiments/03_tables.ipynb #048263b6
 KEYS = [
@@ -45,12 +48,12 @@ def tidy(records: Iterable[Record]) -> pd.DataFrame:
     ]
     return pd.DataFrame(rows, columns=[*KEYS, "value"]).drop_duplicates(KEYS, keep="last")
 
-# %% ../../nbs/experiments/03_tables.ipynb #91ff87e5
+# %% ../../nbs/experiments/03_tables.ipynb #92767f9e
 def write_results(records: Iterable[Record], out_dir: Path) -> Path:
     "Write `results.csv`. A name that a spreadsheet would run as a formula gets a leading quote."
     results = tidy(records).sort_values(KEYS)
     for column in ("dataset", "variant", "against"):
-        results[column] = results[column].replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+        results[column] = results[column].map(as_cell)
     return write_text(out_dir / "results.csv", results.to_csv(index=False, lineterminator="\n"))
 
 
@@ -72,22 +75,120 @@ def first_of_each(records: Iterable[Record]) -> dict[str, Record]:
     return firsts
 
 
-def markdown_table(records: Sequence[Record], methods: Sequence[str]) -> str:
-    "A row for each metric and a column for each method: the mean over seeds, ± their sd."
-    rows = [["metric", *methods]]
-    shared = records[0].setting.variant if records[0].setting else ""
+Published: TypeAlias = Mapping[tuple[str, str, str], float]  # by method, metric and against
+_LOWER_IS_BETTER = ("nll", "ece", "fpr95", "aurc", "review", "seconds", "mebibytes")
+_UNRANKED = ("error", "broken", "flagged")
+
+
+def summary(
+    records: Sequence[Record], methods: Sequence[str], published: Published | None = None
+) -> pd.DataFrame:
+    "A row for each cell of a table: mean, sd and count over seeds, rank, and the published figure."
+    shared, cells = records[0].setting.variant if records[0].setting else "", []
+    ran = {record.method for record in records}
     for (variant, metric, against), found in tidy(records).groupby(
         ["variant", "metric", "against"], sort=False
     ):
-        side = str(variant).removeprefix(shared).strip()
-        cells = [escape(str(metric) + f" vs {against}" * bool(against) + f", {side}" * bool(side))]
-        for method in methods:
-            values = found.loc[found["method"] == method, "value"]
-            ran = any(record.method == method for record in records)
-            absent = "" if side and ran else "not run"  # a side result may belong to one method
-            spread = f" ± {values.std():.3f}" if len(values) > 1 else ""
-            cells.append(f"{values.mean():.3f}{spread}" if len(values) else absent)
-        rows.append(cells)
+        side, values = variant.removeprefix(shared).strip(), found.groupby("method")["value"]
+        means, spreads, counts = values.mean(), values.std(), values.size()
+        ranks = means.round(4).rank(method="min", ascending=metric.startswith(_LOWER_IS_BETTER))
+        ranked = ranks.nunique() > 1 and not metric.startswith(_UNRANKED)
+        cells += [
+            {
+                "row": metric + f" vs {against}" * bool(against) + f", {side}" * bool(side),
+                "method": method,
+                "mean": means.get(method),
+                "sd": spreads.get(method),
+                "seeds": counts.get(method, 0),
+                "rank": int(ranks.get(method, 0))
+                if ranked and ranks.get(method) < ranks.max()
+                else 0,
+                "published": None if side else (published or {}).get((method, metric, against)),
+                "status": ""
+                if method in means
+                else "does not apply"
+                if method in ran
+                else "not run",
+            }
+            for method in methods
+        ]
+    return pd.DataFrame(
+        cells, columns=["row", "method", "mean", "sd", "seeds", "rank", "published", "status"]
+    )
+
+
+def _grid(
+    cells: pd.DataFrame,
+    text: Callable[[str], str],
+    marks: Mapping[int, str],
+    sign: str,
+    by_method: bool,
+) -> list[list[str]]:
+    def shown(cell: Any) -> str:
+        digits = 3 if abs(cell.mean or 0) < 100 else 0
+        figure = (
+            marks.get(cell.rank, "%s") % f"{cell.mean:.{digits}f}"
+            if cell.seeds
+            else "not run" * (cell.status == "not run")
+        )
+        figure += f" {sign} {cell.sd:.{digits}f}" if cell.seeds > 1 else ""
+        return figure + (f" ({cell.published:.{digits}f})" if pd.notna(cell.published) else "")
+
+    rows = [["method" if by_method else "metric", *map(text, cells["method"].unique())]]
+    rows += [
+        [text(name), *map(shown, found.itertuples())]
+        for name, found in cells.groupby("row", sort=False)
+    ]
+    return [list(column) for column in zip(*rows, strict=True)] if by_method else rows
+
+
+def markdown_table(
+    records: Sequence[Record],
+    methods: Sequence[str],
+    published: Published | None = None,
+    by_method: bool = False,  # a row for each method, and not a column
+) -> str:
+    """Means over seeds, ± their sd. The best is bold, the second italic, and published figures are
+    in brackets."""
+    rows = _grid(
+        summary(records, methods, published), escape, {1: "**%s**", 2: "*%s*"}, "±", by_method
+    )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def _latex(text: str) -> str:
+    words = {"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum"}
+    return re.sub(
+        r"[\\~^&%$#_{}]",
+        lambda m: f"\\{words[m[0]]}{{}}" if m[0] in words else f"\\{m[0]}",
+        " ".join(text.split()),
+    )
+
+
+def latex_table(cells: pd.DataFrame, caption: str) -> str:
+    "A `summary` for a paper. It needs the package booktabs."
+    by_method = cells["method"].nunique() > cells["row"].nunique() + 2
+    header, *body = _grid(
+        cells, _latex, {1: r"\textbf{%s}", 2: r"\underline{%s}"}, r"$\pm$", by_method
+    )
+    header_line, *lines = (" & ".join(row) + r" \\" for row in (header, *body))
+    start = [
+        r"\begin{table}",
+        rf"\caption{{{_latex(caption)}}}",
+        rf"\begin{{tabular}}{{l{'c' * (len(header) - 1)}}}",
+    ]
+    return "\n".join(
+        [
+            *start,
+            r"\toprule",
+            header_line,
+            r"\midrule",
+            *lines,
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{table}",
+            "",
+        ]
+    )

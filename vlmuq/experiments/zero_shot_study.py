@@ -9,7 +9,7 @@ import math
 from abc import abstractmethod
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from ..data.progress import say
 from ..data.storage import digest
 from ..encoders.cache import Features
 from ..encoders.clip import ClipEncoder, images_a_second
+from ..encoders.dino import DinoEncoder
 from .budgets import BUDGETS
 from .records import Measure, Record
 from .study import Study
@@ -40,7 +41,7 @@ def split_digest(split: Split) -> str:
 class ZeroShotStudy(Study):
     "A study of a frozen encoder. A subclass says how to `measure` one method and seed."
 
-    options = ("encoder", "factors")
+    options: ClassVar[tuple[str, ...]] = ("encoder", "factors")
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -65,11 +66,22 @@ class ZeroShotStudy(Study):
         whole = Split(
             np.concatenate([p.images for p in parts]), np.concatenate([p.labels for p in parts])
         )
-        return at_most(whole, BUDGETS[self.budget].scored_images)
+        return self.sample(whole, self.parameters.images or BUDGETS[self.budget].scored_images)
+
+    def sample(self, split: Split, most: int | None) -> Split:
+        return at_most(split, most)
 
     @cached_property
     def encoder(self) -> ClipEncoder:
-        return ClipEncoder(self.parameters.encoder, self.device)
+        return ClipEncoder(self.parameters.encoder, self.device, self.parameters.fast)
+
+    @cached_property
+    def second(self) -> DinoEncoder:
+        return DinoEncoder(device=self.device, fast=self.parameters.fast)
+
+    @property
+    def second_identity(self) -> dict[str, Any]:
+        return {"second": self.second.name, "second_fingerprint": self.second.fingerprint}
 
     @cached_property
     def features(self) -> Features:
@@ -94,6 +106,10 @@ class ZeroShotStudy(Study):
         "How many images it encodes beyond those scored."
         return 0
 
+    def further_inputs(self, method: str) -> dict[str, Any]:
+        "Whatever else decides this method's result."
+        return {}
+
     @abstractmethod
     def measure(self, method: str, seed: int) -> tuple[list[Measure], dict[str, Any]]:
         "The measures and details of one run."
@@ -107,7 +123,9 @@ class ZeroShotStudy(Study):
         }
         inputs: dict[str, dict[str, Any]] = {}
         for method in self.methods:
-            inputs[method] = shared | {"revision": self.revisions[method]}
+            inputs[method] = (
+                shared | {"revision": self.revisions[method]} | self.further_inputs(method)
+            )
             if self.needs_factors(method):
                 inputs[method] |= {
                     "factors": digest(self._factors.read_bytes()),

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 # %% auto #0
-__all__ = ['LinearHead', 'fit_gaussian_classes', 'folds_by_class', 'cross_fitted_logits']
+__all__ = ['LinearHead', 'shrunk', 'fit_gaussian_classes', 'folds_by_class', 'cross_fitted_logits', 'leave_one_out_logits']
 
 # %% ../../nbs/stats/04_gaussian_classes.ipynb #56bc9432
 class LinearHead(NamedTuple):
@@ -22,17 +22,28 @@ class LinearHead(NamedTuple):
         return features.double() @ self.weight.T + self.bias
 
 
+def shrunk(scatter: Tensor, n: float) -> Tensor:
+    "A covariance from the scatter of n images, drawn towards a sphere of the same size."
+    d = len(scatter)
+    # With one image a class there is no scatter but rounding, and any sphere will do.
+    size, shrinkage = trace if (trace := float(scatter.trace())) > 1e-10 else 1, d / (n + d)
+    covariance = (1 - shrinkage) * scatter
+    covariance.diagonal().add_(shrinkage * size / d)
+    return covariance
+
+
+def _means_and_residuals(features: Tensor, labels: Tensor, n_classes: int) -> tuple[Tensor, Tensor]:
+    x, counts = features.double(), torch.bincount(labels, minlength=n_classes)[:, None]
+    sums = x.new_zeros(n_classes, x.shape[1]).index_add(0, labels, x)
+    means = torch.where(counts > 0, sums / counts.clamp_min(1), x.mean(0))
+    return means, x - means[labels]
+
+
 def fit_gaussian_classes(features: Tensor, labels: Tensor, n_classes: int) -> LinearHead:
     "A class with no example is put at the mean of all the others."
-    x, (n, d) = features.double(), features.shape
-    counts = torch.bincount(labels, minlength=n_classes)[:, None]
-    sums = torch.zeros(n_classes, d, dtype=torch.float64).index_add(0, labels, x)
-    means = torch.where(counts > 0, sums / counts.clamp_min(1), x.mean(0))
-    residuals = x - means[labels]
-    scatter, shrinkage = residuals.T @ residuals / n, d / (n + d)
-    # With one image a class there is no scatter at all, and any sphere will do.
-    sphere = float(scatter.trace()) / d or 1 / d
-    covariance = (1 - shrinkage) * scatter + shrinkage * sphere * torch.eye(d)
+    means, residuals = _means_and_residuals(features, labels, n_classes)
+    n = len(labels)
+    covariance = shrunk(residuals.T @ residuals / n, n)
     weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T
     return LinearHead(weight, -0.5 * (weight * means).sum(1))
 
@@ -53,4 +64,29 @@ def cross_fitted_logits(
     for held in folds == torch.arange(min(n_folds, len(labels)))[:, None]:
         head = fit_gaussian_classes(features[~held], labels[~held], n_classes)
         logits[held] = head.logits(features[held])
+    return logits
+
+# %% ../../nbs/stats/04_gaussian_classes.ipynb #1fab54dd
+def leave_one_out_logits(features: Tensor, labels: Tensor, n_classes: int) -> Tensor:
+    "Each image's logits, (N, C), from the model fitted to all the others."
+    means, residuals = _means_and_residuals(features, labels, n_classes)
+    (n, d), own = features.shape, labels[:, None]
+    root = torch.linalg.cholesky(shrunk(residuals.T @ residuals / n, n))
+    centre = features.double().mean(0)
+    r, mu = (
+        torch.linalg.solve_triangular(root.T, v, upper=True, left=False)
+        for v in (residuals, means - centre)
+    )
+    x, counts = r + mu[labels], torch.bincount(labels)[own].double()
+    k, length, x_length = (
+        counts / (counts - 1).clamp_min(1),
+        r.square().sum(1, keepdim=True),
+        x.square().sum(1, keepdim=True),
+    )
+    squares = x_length - 2 * x @ mu.T + mu.square().sum(1)
+    along = (x * r).sum(1, keepdim=True) - r @ mu.T
+    squares.scatter_(1, own, torch.where(counts > 1, k**2 * length, x_length))
+    along.scatter_(1, own, k * length)
+    g = k / (n + d)
+    logits: Tensor = -0.5 * (squares + g * along.square() / (1 - g * length))
     return logits

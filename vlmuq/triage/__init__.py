@@ -1,0 +1,3 @@
+"""From a folder of images to labels that say which ones need a human."""
+
+MAX_CLASSES = 2000
