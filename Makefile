@@ -6,13 +6,13 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 # Spelt out, because some versions of make look for a command before they apply PATH.
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test test-all check export sync outputs lab figures reproduce bench
+.PHONY: setup demo test test-all check export sync outputs lab docs figures reproduce bench
 
 setup: $(READY)
 
 $(READY): settings.ini setup.py pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable ".[notebooks,dev,remote,diffusers]"
+	$(BIN)/python -m pip install --editable ".[notebooks,dev,remote,diffusers,slurm]"
 	touch $@
 
 demo: $(READY)
@@ -41,6 +41,7 @@ export: $(READY)
 	$(BIN)/ruff format nbs
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
+	$(BIN)/python docs/finish.py
 
 outputs: export
 	$(BIN)/nbdev-test --n-workers 0 --save
@@ -49,6 +50,11 @@ outputs: export
 lab: $(READY)
 	$(BIN)/python -m pip install --quiet --editable ".[lab]"
 	$(BIN)/jupyter lab nbs
+
+docs: $(READY)
+	@command -v quarto > /dev/null || { echo "make docs needs Quarto: https://quarto.org"; exit 1; }
+	$(BIN)/nbdev-docs
+	$(BIN)/python docs/finish.py --site
 
 figures: $(READY)
 	$(BIN)/vlmuq figures params
@@ -63,3 +69,4 @@ reproduce: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.laplace
+	$(BIN)/python -m benchmarks.encoding

@@ -10,11 +10,11 @@ from pathlib import Path
 import pandas as pd
 import torch
 
-from benchmarks import failure, laplace, training
+from benchmarks import commands, encoding, failure, laplace, training
 from benchmarks.case import Case, Timing
 from vlmuq.data.storage import write_text
 
-CASES = {**training.CASES, **laplace.CASES, **failure.CASES}
+CASES = {**training.CASES, **encoding.CASES, **laplace.CASES, **failure.CASES, **commands.CASES}
 RESULTS = Path(__file__).parents[1] / "figures" / "benchmarks.csv"
 ROUNDS = 3
 
@@ -27,7 +27,8 @@ def in_fresh_process(timing: Timing) -> float:
 
 def measure(name: str, case: Case) -> dict[str, str | float]:
     rounds = [
-        [in_fresh_process(side) for side in (case.baseline, case.ours)] for _ in range(ROUNDS)
+        [in_fresh_process(side) if case.apart else side() for side in (case.baseline, case.ours)]
+        for _ in range(ROUNDS)
     ]
     baseline, ours = map(statistics.median, zip(*rounds, strict=True))
     capability, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()

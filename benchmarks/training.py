@@ -1,4 +1,4 @@
-"""A training step of VLM-FS-EB, on 128 + 32 images, beside a plain PyTorch loop."""
+"""A training step of VLM-FS-EB, on 128 + 32 images, and ten MC passes, beside plain PyTorch."""
 
 import time
 from functools import partial
@@ -7,14 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks.case import Case
+from benchmarks.case import Case, seconds
 from vlmuq.data.context_set import ContextSet
 from vlmuq.function_space.methods import Task, VlmFsEb
 from vlmuq.function_space.networks import ARCHITECTURES, build_network
+from vlmuq.function_space.prediction import sample_probabilities
 from vlmuq.function_space.training import Protocol, Trainer, reusing_memory
 
 SHAPES = {"small": (28, 28, 1), "deep": (32, 32, 3)}
 STEPS = {"small": 40, "deep": 8}
+PREDICTED = {"small": 1024, "deep": 256}
 TAU1, TAU2, DECAY = 0.3, 0.003, 0.1
 
 
@@ -79,9 +81,33 @@ def our_step(name: str) -> float:
         return (time.perf_counter() - start) / STEPS[name]
 
 
-CASES = {
-    f"train_step_{name}": Case(
-        "plain PyTorch loop", partial(plain_step, name), partial(our_step, name)
+@torch.no_grad()
+def plain_prediction(name: str) -> float:
+    network, images = (
+        plain_network(name),
+        inputs(name)[0][: PREDICTED[name]].permute(0, 3, 1, 2).contiguous(),
     )
-    for name in SHAPES
+    network(images[:128] / 255)
+    return seconds(
+        lambda: [
+            [network(batch / 255).softmax(1) for _ in range(10)] for batch in images.split(128)
+        ]
+    )
+
+
+def our_prediction(name: str) -> float:
+    network, images = build_network(name, SHAPES[name], 10), inputs(name)[0][: PREDICTED[name]]
+    with reusing_memory():  # as Classifier does
+        sample_probabilities(network, images[:128], 1)
+        return seconds(lambda: sample_probabilities(network, images, 10))
+
+
+CASES = {
+    case: Case("plain PyTorch loop", partial(plain, name), partial(ours, name), apart=True)
+    for case, name, plain, ours in [
+        ("train_step_small", "small", plain_step, our_step),
+        ("train_step_deep", "deep", plain_step, our_step),
+        ("mc_predict", "small", plain_prediction, our_prediction),
+        ("mc_predict_deep", "deep", plain_prediction, our_prediction),
+    ]
 }

@@ -3,6 +3,6 @@ study: function_space
 dataset: cifar10
 train_fraction: 0.25
 budget: standard
-methods: vlm_fs_eb,dropout
+ood: svhn,corrupted5,corrupted3,corrupted1
 seeds: 1
 out_dir: figures

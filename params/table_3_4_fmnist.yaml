@@ -3,5 +3,4 @@ study: function_space
 dataset: fmnist
 train_fraction: 0.25
 budget: standard
-methods: vlm_fs_eb,dropout,map
 out_dir: figures

@@ -95,3 +95,25 @@ def browser():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("No chromium on PATH.")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def tiny(tmp_path, tiny_clip, demo):
+    """Parameters of an experiment that takes a moment."""
+    parts = {
+        s: demo.splits[s].take(slice(n)).resized(8, 1) for s, n in [("train", 200), ("test", 60)]
+    }
+    arrays = {
+        f"{s}_{k}": getattr(part, k) for s, part in parts.items() for k in ("images", "labels")
+    }
+    np.savez(tmp_path / "clothes.npz", **arrays)
+    np.savez(tmp_path / "inverted.npz", test_images=255 - arrays["test_images"])
+    return {
+        "dataset": str(tmp_path / "clothes.npz"),
+        "ood": str(tmp_path / "inverted.npz"),
+        "out_dir": str(tmp_path / "out"),
+        "encoder": str(tiny_clip),
+        "context_size": 40,
+        "epochs": 2,
+        "device": "cpu",
+    }

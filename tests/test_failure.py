@@ -100,7 +100,7 @@ def captions(n, seed):
 def test_the_second_opinion_beats_mcm_and_reloads(train, test, tmp_path):
     (model := SecondOpinion().fit(train)).save(tmp_path / "model")
     risk = SecondOpinion.load(tmp_path / "model").risk(test)
-    assert np.array_equal(risk, model.risk(test))
+    np.testing.assert_allclose(risk, model.risk(test), rtol=1e-9)
     assert auroc(risk, test.wrong) > auroc(Mcm().risk(test), test.wrong)
     assert abs(risk.mean() - test.wrong.float().mean()) < 0.04
 

@@ -3,6 +3,8 @@
 import json
 import os
 import pty
+import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -41,6 +43,12 @@ def test_the_export_is_current(copy):
     assert contents(copy / "vlmuq", "*.py") == contents(ROOT / "vlmuq", "*.py"), (
         "Run `make export`."
     )
+
+
+def test_the_readme_is_the_front_page():
+    readme = runpy.run_path(ROOT / "docs" / "finish.py")["readme"]()
+    assert readme == (ROOT / "README.md").read_text(), "Run `make export`."
+    assert all((ROOT / link).exists() for link in re.findall(r"\]\((?!http)([^)]+)\)", readme))
 
 
 def test_notebooks_are_valid():

@@ -5,11 +5,12 @@
 # %% ../../nbs/data/10_corruptions.ipynb #6e19a280
 from __future__ import annotations
 
+import io
 from collections.abc import Callable
 
 import numpy as np
 import torch
-from PIL import ImageFilter
+from PIL import Image, ImageFilter
 from torch import Tensor
 
 from .images import Pixels, read_image
@@ -19,6 +20,11 @@ __all__ = ['KINDS', 'corrupt', 'corrupt_variously', 'sketch']
 
 # %% ../../nbs/data/10_corruptions.ipynb #9cb4dc9f
 KINDS = ("noise", "blur", "jpeg", "contrast", "brightness", "pixelate")
+
+
+def _compressed(image: Tensor, quality: int) -> Tensor:
+    read_image(image.permute(1, 2, 0).numpy()).save(data := io.BytesIO(), "jpeg", quality=quality)
+    return torch.tensor(np.atleast_3d(np.array(Image.open(data)))).permute(2, 0, 1)
 
 
 def _damaged(images: Tensor, kind: str, level: float) -> Tensor:
@@ -31,7 +37,9 @@ def _damaged(images: Tensor, kind: str, level: float) -> Tensor:
             T.gaussian_noise(images / 255, sigma=0.12 * level), torch.uint8, True
         ),
         "blur": lambda: T.gaussian_blur(images, 2 * int(2 * sigma) + 3, sigma),
-        "jpeg": lambda: T.jpeg(images, round(60 - 52 * level)),
+        "jpeg": lambda: torch.stack(
+            [_compressed(image, round(60 - 52 * level)) for image in images]
+        ),
         "contrast": lambda: T.adjust_contrast(images, 1 - 0.8 * level),
         "brightness": lambda: (images + 110.0 * level).clamp(0, 255).byte(),
         "pixelate": lambda: T.resize(T.resize(images, [coarse, coarse]), [side, side], 0),

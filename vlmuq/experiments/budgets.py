@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import math
 import random
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 # %% auto #0
@@ -40,16 +41,22 @@ BUDGETS = {
 }
 
 
-def candidates(budget: str, has_prior: bool) -> list[dict[str, Any]]:
+def candidates(budget: str, strengths: Sequence[float], has_taus: bool) -> list[dict[str, Any]]:
     "The hyperparameters to try. What is not named keeps the method's default."
     if budget == "quick":
-        return [{"strength": 0.3} if has_prior else {}]
+        return [{"strength": strengths[1]} if strengths else {}]
     if budget == "standard":
-        if has_prior:
-            return [{"strength": strength} for strength in (0.1, 0.3, 1.0, 3.0)]
-        return [{"weight_decay": decay} for decay in (0.01, 0.1, 1.0, 10.0)]
+        return [{"strength": strength} for strength in strengths] or [
+            {"weight_decay": decay} for decay in (0.01, 0.1, 1.0, 10.0)
+        ]
     decays, taus = [10.0**k for k in range(-6, 1)], [10.0**k for k in range(-6, 3)]
-    if not has_prior:
+    if not strengths:
         return [{"weight_decay": decay} for decay in decays]
+    if not has_taus:
+        return [
+            {"strength": 10 ** (k / 2), "gamma": 10.0**g}
+            for k in range(-6, 6)
+            for g in range(-10, 0, 2)
+        ]
     drawn = random.Random(0).sample(list(itertools.product(decays, taus, taus)), 60)
     return [{"weight_decay": decay, "taus": (tau1, tau2)} for decay, tau1, tau2 in drawn]

@@ -12,12 +12,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .records import Measure, Record
-from .tables import first_of_each
-from .workbench import Workbench
+from .tables import first_of_each, tidy
+from .workbench import CORRUPTED, Workbench
 from ..function_space.classifier import Classifier
 from ..function_space.prediction import ood_scores
 from ..stats.metrics import Reliability, accuracy, auroc, ece, nll, reliability
-from ..stats.plots import plot_histograms, plot_reliability
+from ..stats.plots import COLOURS, panels, plain, plot_histograms, plot_reliability
 
 # %% auto #0
 __all__ = ['evaluate', 'notes', 'figures']
@@ -47,7 +47,7 @@ def evaluate(classifier: Classifier, bench: Workbench) -> tuple[list[Measure], d
     }
 
 # %% ../../nbs/experiments/07_function_space_report.ipynb #f9454dc6
-def notes(records: Sequence[Record], published: bool = False) -> list[str]:
+def notes(records: Sequence[Record], published: bool = False, ood: Sequence[str] = ()) -> list[str]:
     "What a reader needs to judge the table: sizes, seeds, choices and stand-ins."
     inputs, details = records[0].inputs, records[0].details
     counts = ", ".join(f"{sum(bins):,} {name}" for name, bins in details["msp_counts"].items())
@@ -65,11 +65,23 @@ def notes(records: Sequence[Record], published: bool = False) -> list[str]:
         lines.append(f"{method}: seeds {', '.join(map(str, seeds))}; {values} ({how}).")
         if diverged := record.details["diverged"]:
             lines.append(f"{method}: {diverged} of the trials diverged.")
-        if context := record.inputs.get("context"):
-            lines.append(
-                f"Context set, in place of the paper's: {context['n']:,} images from the "
-                f"generator '{context['generator']}', embedded by {context['encoder']}."
-            )
+    if contexts := [record.inputs["context"] for record in records if "context" in record.inputs]:
+        context = contexts[0]
+        lines.append(
+            f"Context set, in place of the paper's: {context['n']:,} images from the "
+            f"generator '{context['generator']}', embedded by {context['encoder']}."
+        )
+    if any(name in CORRUPTED for name in inputs["ood"]):
+        lines.append(
+            "corruptedN is the test split under our own corruptions of severity N, in place of "
+            "MNIST-C and CIFAR-10-C."
+        )
+    if records[0].setting and records[0].setting.dataset in ("colon28", "pbc28"):
+        lines.append(
+            "colon28 and pbc28 stand in for PathMNIST and BloodMNIST, and do not compare with them."
+        )
+    if absent := [name for name in ood if name not in inputs["ood"]]:
+        lines.append(f"Not run against: {', '.join(absent)}.")
     if published:
         lines.append(
             "In brackets: the paper's mean of ten runs, chosen by validation NLL from 60 trials."
@@ -77,6 +89,33 @@ def notes(records: Sequence[Record], published: bool = False) -> list[str]:
     if len(details["msp_counts"]) == 1:
         lines.append("OOD detection was not run: name a set with the parameter ood.")
     return lines
+
+
+def _seeds(records: Sequence[Record]) -> Figure:
+    import seaborn
+
+    rows = tidy(records).query("metric in ('accuracy', 'auroc_msp')")
+    figure, axes = panels(
+        rows["against"].nunique(), size=(2.9, 1.2 + 0.3 * rows["method"].nunique()), sharey=True
+    )
+    for axis, (against, found) in zip(axes, rows.groupby("against", sort=False), strict=True):
+        palette = list(COLOURS[: found["method"].nunique()])
+        seaborn.stripplot(
+            found,
+            x="value",
+            y="method",
+            hue="method",
+            palette=palette,
+            jitter=False,
+            size=7,
+            alpha=0.7,
+            legend=False,
+            ax=axis,
+        )
+        axis.set(xlabel=plain(f"AUROC vs {against}") if against else "Accuracy", ylabel="")
+        axis.locator_params("x", nbins=4)
+        axis.margins(x=0.1)
+    return figure
 
 
 def figures(records: Sequence[Record]) -> dict[str, Figure]:
@@ -93,4 +132,4 @@ def figures(records: Sequence[Record]) -> dict[str, Figure]:
             {m: Reliability(*d["reliability"]) for m, d in firsts.items()}
         ),
         "ood_scores": plot_histograms(shares, "1 − top probability"),
-    }
+    } | ({"seeds": _seeds(records)} if len(records) > len(firsts) else {})

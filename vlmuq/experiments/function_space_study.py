@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,17 +15,21 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from ..data.context_set import ContextSet
+from ..data.datasets import dataset_name
 from ..data.progress import say
 from ..data.storage import digest
 from ..encoders.clip import images_a_second
 from .budgets import BUDGETS, candidates
 from .function_space_report import evaluate, figures, notes
+from .jobs import run_jobs
+from .parameters import Parameters
 from .records import Measure, Record
 from .study import Study
 from .tables import bullets, markdown_table
 from .workbench import Workbench
-from ..function_space.classifier import Classifier
-from ..function_space.methods import METHODS, VlmFsEb, resident
+from ..function_space.classifier import METHODS, Classifier
+from ..function_space.methods import Method, VlmFsEb, resident
 from ..function_space.networks import build_network
 from ..function_space.prediction import sample_probabilities
 from ..function_space.selection import Trial, select
@@ -39,20 +43,20 @@ __all__ = ['PASSES', 'FunctionSpaceStudy']
 PASSES = 10
 
 
-def _has_prior(method: str) -> bool:
-    return issubclass(METHODS[method], VlmFsEb)
-
-
 class FunctionSpaceStudy(Study):
     "The study `function_space`."
 
     revisions: ClassVar = {name: method.revision for name, method in METHODS.items()}
     options = ("image_size", "encoder", "context", "context_size", "network", "epochs", "selection")
-    also_uses = ("ood", "train_fraction")
+    also_uses = ("ood", "train_fraction", "cluster", "workers")
 
     @cached_property
     def bench(self) -> Workbench:
-        return Workbench(self.parameters, BUDGETS[self.budget], self.device)
+        return Workbench(self.parameters, BUDGETS[self.budget], self._device_here)
+
+    @property
+    def _device_here(self) -> str:
+        return self.device if torch.cuda.is_available() else "cpu"  # a login node may have no GPU
 
     @property
     def methods(self) -> Sequence[str]:
@@ -65,6 +69,32 @@ class FunctionSpaceStudy(Study):
             del variant["context"]
         return variant
 
+    def kind(self, method: str) -> type[Method]:
+        return METHODS[method]
+
+    def strengths(self, method: str) -> Sequence[float]:
+        return self.kind(method).strengths
+
+    def handed_in(self, method: str) -> dict[str, Any]:
+        "The arguments of a method that are data, not hyperparameters."
+        if method == "fs_eb":
+            images = self.bench.train.images
+            with_bias = np.pad(
+                self.bench.random_features(images), [(0, 0), (0, 1)], constant_values=1
+            )
+            return {"context": ContextSet(images, with_bias)}
+        return {"context": self.bench.context} if self._uses_context(method) else {}
+
+    def _uses_context(self, method: str) -> bool:
+        return self.kind(method) is VlmFsEb
+
+    def __getstate__(self) -> dict[str, Parameters]:
+        return {"parameters": self.parameters.model_copy(update={"budget": self.budget})}
+
+    def __setstate__(self, state: dict[str, Parameters]) -> None:
+        "A job in another process loads its own data."
+        Study.__init__(self, state["parameters"])
+
     def _training_inputs(self, method: str) -> dict[str, Any]:
         bench = self.bench
         return {
@@ -73,10 +103,12 @@ class FunctionSpaceStudy(Study):
             "network": bench.network,
             "dropout": bench.dropout,
             "epochs": bench.epochs,
-        } | ({"context": bench.context_identity} if _has_prior(method) else {})
+        } | ({"context": bench.context_identity} if self._uses_context(method) else {})
 
     def _trial_inputs(self, method: str) -> list[dict[str, Any]]:
-        tried = candidates(self.budget, _has_prior(method))
+        tried = candidates(
+            self.budget, self.strengths(method), issubclass(self.kind(method), VlmFsEb)
+        )
         epochs = min(self.bench.epochs, BUDGETS[self.budget].trial_epochs)
         shared = self._training_inputs(method) | {"trial_epochs": epochs}
         return [shared | {"hyperparameters": values} for values in tried]
@@ -87,7 +119,7 @@ class FunctionSpaceStudy(Study):
             "ood": self.bench.ood_digests,
             "passes": PASSES,
             "search": digest(self._trial_inputs(method)),
-            "selection": self.parameters.selection if _has_prior(method) else "nll",
+            "selection": self.parameters.selection if self.strengths(method) else "nll",
         }
 
     def _train(
@@ -95,11 +127,8 @@ class FunctionSpaceStudy(Study):
     ) -> tuple[Classifier, Path]:
         "A trained classifier, and its checkpoint."
         bench = self.bench
-        arguments: dict[str, Any] = values | (
-            {"context": bench.context} if _has_prior(method) else {}
-        )
         classifier = Classifier(
-            METHODS[method](**arguments),
+            self.kind(method)(**values, **self.handed_in(method)),
             bench.network,
             protocol=Protocol(epochs=epochs),
             dropout=bench.dropout,
@@ -133,22 +162,58 @@ class FunctionSpaceStudy(Study):
         except DivergedError as error:
             say(str(error))
             return [], {"diverged": True}
-        best, strength = min(classifier.history_, key=lambda epoch: epoch.nll), 0.0
-        if isinstance(classifier.method, VlmFsEb):
-            strength, _ = classifier.method.calibrate(
-                len(self.bench.train), len(classifier.classes_)
-            )
+        best = min(classifier.history_, key=lambda epoch: epoch.nll)
+        strength = classifier.method.strength_for(len(self.bench.train), len(classifier.classes_))
         validation = Trial(strength, best.nll, best.accuracy)._asdict()
         return [], {"diverged": False, "validation": validation, "checkpoint": checkpoint.name}
 
-    def _search(self, method: str) -> dict[str, Any]:
+    def _trial_job(self, method: str, inputs: dict[str, Any], device: str) -> Record:
+        self.device = device
+        return self.records.obtain(None, method, 0, inputs, partial(self._try, method, inputs))
+
+    def _seed_job(
+        self, method: str, search: dict[str, Any], seed: int, inputs: dict[str, Any], device: str
+    ) -> Record:
+        self.device = device
+        return self.records.obtain(
+            self.setting, method, seed, inputs, partial(self._score, method, search, seed)
+        )
+
+    def _run_jobs(self, jobs: dict[str, partial[Record]], done: Iterable[str]) -> dict[str, Record]:
+        "Those that are done are only read, here."
+        read, asked = {name: jobs[name](self.device) for name in done}, self.parameters
+        rest = {name: job for name, job in jobs.items() if name not in read}
+        return read | run_jobs(
+            rest, self.device, asked.cluster, asked.workers, self.records.out_dir / "slurm"
+        )
+
+    def _searches(self, methods: Iterable[str]) -> dict[str, dict[str, Any]]:
+        planned = {method: self._trial_inputs(method) for method in methods}
+        trials = {
+            f"{method} trial {n}": (method, inputs)
+            for method, tried in planned.items()
+            for n, inputs in enumerate(tried)
+            if len(tried) > 1
+        }
+        done = (
+            name
+            for name, (method, inputs) in trials.items()
+            if self.records.has(None, method, 0, inputs)
+        )
+        found = self._run_jobs(
+            {name: partial(self._trial_job, *trial) for name, trial in trials.items()}, done
+        )
+        return {
+            method: self._choose(
+                method, [found[name] for name in trials if trials[name][0] == method]
+            )
+            if len(tried) > 1
+            else {"hyperparameters": tried[0]["hyperparameters"], "trials": 1, "diverged": 0}
+            for method, tried in planned.items()
+        }
+
+    def _choose(self, method: str, trials: Sequence[Record]) -> dict[str, Any]:
         "The chosen hyperparameters, and how many trials that took."
-        planned = self._trial_inputs(method)
-        if len(planned) == 1:
-            return {"hyperparameters": planned[0]["hyperparameters"], "trials": 1, "diverged": 0}
-        trials = [
-            self.records.obtain(None, method, 0, i, partial(self._try, method, i)) for i in planned
-        ]
         sound = [trial for trial in trials if not trial.details["diverged"]]
         if not sound:
             raise DivergedError(f"Every trial of {method} diverged.")
@@ -172,7 +237,11 @@ class FunctionSpaceStudy(Study):
         name = digest(self._training_inputs(method), values, seed)[:16]
         path = self.records.out_dir / "models" / f"{method}-{name}.safetensors"
         if self.parameters.force or not path.exists():
-            classifier, checkpoint = self._train(method, values, seed, bench.epochs)
+            try:
+                classifier, checkpoint = self._train(method, values, seed, bench.epochs)
+            except DivergedError as error:
+                say(str(error))
+                return [], search
             classifier.save(path)
             checkpoint.unlink(missing_ok=True)
         classifier = Classifier.load(path, device=self.device)
@@ -204,11 +273,12 @@ class FunctionSpaceStudy(Study):
             epochs = len(seeds) * bench.epochs + sum(i["trial_epochs"] for i in trials) * (
                 self.budget != "quick"
             )
-            passes += epochs * (
-                3 * len(bench.train) + 3 * len(bench.val)
-            )  # a step is about three passes
+            cost = 6 + len(bench.class_names) * 2 if method == "gfsvi" else 3  # in forward passes
+            passes += epochs * (cost * len(bench.train) + 3 * len(bench.val))
             passes += len(seeds) * PASSES * (len(bench.test) + sum(map(len, bench.ood.values())))
-        embedded = bench.context_size * (bench.given is None and any(map(_has_prior, missing)))
+        embedded = bench.context_size * (
+            bench.given is None and any(map(self._uses_context, missing))
+        )
         return forward * passes + embedded / images_a_second(self.device)
 
     def run(self) -> list[Record]:
@@ -230,24 +300,39 @@ class FunctionSpaceStudy(Study):
             f"OOD: {', '.join(bench.ood) or 'none'}. The {bench.network} network, "
             f"{len(bench.train):,} training images, at most {bench.epochs} epochs."
         )
-        if missing:
-            runs, minutes = sum(map(len, missing.values())), math.ceil(self._seconds(missing) / 60)
-            say(f"Runs to do: {runs}. Time: roughly {minutes} min, less if training stops early.")
-        if any(map(_has_prior, missing)):
+        if missing and self.parameters.cluster == "local":
+            count, minutes = sum(map(len, missing.values())), math.ceil(self._seconds(missing) / 60)
+            say(f"Runs to do: {count}. Time: roughly {minutes} min, less if training stops early.")
+        if any(map(self._uses_context, missing)):
             shown = {"training": bench.train.images[:: max(len(bench.train) // 12, 1)][:12]}
             shown |= {"context": bench.context.images[:12]}
             self.save_figure(plot_images(shown), "context_samples")
 
-        records = []
-        for method in self.methods:
-            search = self._search(method) if method in missing else {}
-            for seed in self.seeds:
-                score = partial(self._score, method, search, seed)
-                records.append(self.records.obtain(setting, method, seed, inputs[method], score))
-        return records
+        searches = self._searches(missing)
+        runs = {
+            f"{method} seed {seed}": (method, seed)
+            for method in self.methods
+            for seed in self.seeds
+        }
+        jobs = {
+            name: partial(self._seed_job, m, searches.get(m, {}), seed, inputs[m])
+            for name, (m, seed) in runs.items()
+        }
+        found = self._run_jobs(
+            jobs, (name for name, (m, seed) in runs.items() if seed not in missing.get(m, ()))
+        )
+        return [found[name] for name in runs]
 
     def draw(self, records: Sequence[Record]) -> tuple[str, list[Path]]:
+        lost = [
+            f"{r.method}, seed {r.seed}, diverged, and is not in the mean."
+            for r in records
+            if not r.measures
+        ]
+        if not (records := [record for record in records if record.measures]):
+            return bullets(lost), []
+        asked = [*map(dataset_name, self.parameters.ood or ())]
         table = markdown_table(records, self.methods, self.published)
-        table += f"\n\n{bullets(notes(records, bool(self.published)))}"
+        table += f"\n\n{bullets(notes(records, bool(self.published), asked) + lost)}"
         paths = [self.save_figure(figure, name) for name, figure in figures(records).items()]
         return table, paths + list(self.folder.glob("context_samples.png"))

@@ -33,7 +33,8 @@ class Parameters(BaseModel):
     )
     study: str = Field(
         "function_space",
-        description="function_space, context, calibration, active, failure or triage",
+        description="function_space, ablation, resources, context, calibration, active, failure or "
+        "triage",
     )
     budget: Literal["quick", "standard", "paper"] | None = Field(
         None, description="quick, standard or paper; standard with CUDA, else quick"
@@ -68,6 +69,12 @@ class Parameters(BaseModel):
     labels: int | None = Field(None, ge=2, description="the most labels to use")
     images: int | None = Field(None, ge=10, description="the most images to score")
     fast: bool = Field(False, description="encode in bfloat16, if the processor has it")
+    cluster: str = Field(
+        "local",
+        pattern=r"^(local|slurm(:.*)?)$",
+        description="local, slurm, or slurm:NAME=VALUE,...",
+    )
+    workers: int | None = Field(None, ge=1, le=256, description="local processes; one for each GPU")
 
     @field_validator("*", mode="before")
     @classmethod

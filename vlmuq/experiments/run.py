@@ -13,6 +13,7 @@ from ..data.datasets import dataset_name
 from ..data.progress import say
 from ..data.storage import write_text
 from ..encoders.images import present_device
+from .ablation_study import AblationStudy
 from .active_study import ActiveStudy
 from .calibration_study import CalibrationStudy
 from .context_study import ContextStudy
@@ -20,6 +21,7 @@ from .failure_study import FailureStudy
 from .function_space_study import FunctionSpaceStudy
 from .parameters import Parameters, command_for, parse, read_file, unknown
 from .records import Record, on_latest_data
+from .resources_study import ResourcesStudy
 from .study import Study
 from .tables import escape, latex_table, summary, write_results
 from .triage_study import TriageStudy
@@ -30,6 +32,8 @@ __all__ = ['STUDIES', 'Report', 'run', 'redraw']
 # %% ../../nbs/experiments/20_run.ipynb #08e1585a
 STUDIES: dict[str, type[Study]] = {
     "function_space": FunctionSpaceStudy,
+    "ablation": AblationStudy,
+    "resources": ResourcesStudy,
     "context": ContextStudy,
     "calibration": CalibrationStudy,
     "active": ActiveStudy,
@@ -110,7 +114,8 @@ def run(**values: Any) -> Report:
     "Check the parameters, run what has no record yet, and write the results, table and figures."
     parameters = parse(values)
     study = _study(parameters)
-    present_device(study.device)
+    if parameters.cluster == "local":
+        present_device(study.device)
     (study.records.out_dir / "records").mkdir(parents=True, exist_ok=True)
     name = dataset_name(parameters.dataset)
     say(f"Study {parameters.study} on {name}: budget {study.budget}, device {study.device}.")

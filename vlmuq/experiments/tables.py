@@ -101,7 +101,7 @@ def summary(
                 "sd": spreads.get(method),
                 "seeds": counts.get(method, 0),
                 "rank": int(ranks.get(method, 0))
-                if ranked and ranks.get(method) < ranks.max()
+                if ranked and ranks.get(method, ranks.max()) < ranks.max()
                 else 0,
                 "published": None if side else (published or {}).get((method, metric, against)),
                 "status": ""

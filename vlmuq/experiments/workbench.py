@@ -8,11 +8,15 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ..context.embed import make_context, recipe
 from ..data.context_set import ContextSet
+from ..data.corruptions import corrupt_variously
 from ..data.datasets import dataset_name, describe, load_dataset, load_ood, locate
+from ..data.images import Pixels
 from ..data.layouts import Dataset
 from ..data.partition import at_most, partition
 from ..data.progress import say
@@ -27,7 +31,7 @@ from ..function_space.networks import build_network
 from ..function_space.training import seeded
 
 # %% auto #0
-__all__ = ['DEFAULT_OOD', 'DROPOUT', 'task_side', 'embedder', 'Workbench']
+__all__ = ['DEFAULT_OOD', 'DROPOUT', 'CORRUPTED', 'task_side', 'embedder', 'Workbench']
 
 # %% ../../nbs/experiments/06_workbench.ipynb #c159008f
 DEFAULT_OOD = {
@@ -39,8 +43,12 @@ DEFAULT_OOD = {
     "svhn": ("cifar10",),
     "pathmnist": ("bloodmnist",),
     "bloodmnist": ("pathmnist",),
+    "colon28": ("pbc28",),
+    "pbc28": ("colon28",),
 }
-DROPOUT = {"pathmnist": 0.2}  # the paper's rate for tissue
+DROPOUT = {"pathmnist": 0.2, "colon28": 0.2}  # the paper's rate for tissue
+# OOD sets that are the test split itself, damaged at a severity.
+CORRUPTED = {f"corrupted{severity}": severity for severity in range(1, 6)}
 
 # %% ../../nbs/experiments/06_workbench.ipynb #06d009e8
 def task_side(dataset: Dataset, image_size: int | None) -> int:
@@ -71,7 +79,7 @@ class Workbench:
         # A path of the user's that happens to be called mnist is not MNIST.
         known = name if not {"/", "\\", "."} & set(parameters.dataset) else ""
         sources = DEFAULT_OOD.get(known, ()) if parameters.ood is None else parameters.ood
-        for source in (parameters.dataset, *sources):
+        for source in (parameters.dataset, *(s for s in sources if s not in CORRUPTED)):
             locate(source)  # a wrong name stops the run before any download starts
         if len({dataset_name(source) for source in sources}) < len(sources):
             raise ValueError(f"Two OOD sets have the same name, in {sources}: rename one.")
@@ -101,7 +109,10 @@ class Workbench:
         self.val = at_most(val, scored and scored // 2).resized(*shape)
         self.test = at_most(test, scored).resized(*shape)
         self.ood = {
-            dataset_name(s): at_most(load_ood(s), scored).resized(*shape).images for s in sources
+            dataset_name(s): corrupt_variously(self.test.images, CORRUPTED[s])
+            if s in CORRUPTED
+            else at_most(load_ood(s), scored).resized(*shape).images
+            for s in sources
         }
         self.class_names, self.named = dataset.class_names, dataset.named
         self.network = parameters.network or default_network(dataset.channels)
@@ -121,7 +132,7 @@ class Workbench:
         return self.given is not None and ours.items() <= self.given.provenance.items()
 
     @cached_property
-    def _encoder(self) -> ImageEncoder:
+    def encoder(self) -> ImageEncoder:
         if self.parameters.encoder.lower().startswith("dashscope"):
             raise ValueError(
                 "A run calls no paid service: make the set with `vlmuq context`, and give its file "
@@ -139,7 +150,7 @@ class Workbench:
     def context_identity(self) -> dict[str, Any]:
         "What names the context set in a record. It is known before anything is embedded."
         if self.given is None:
-            encoder = self._encoder
+            encoder = self.encoder
             return self.recipe | {
                 "encoder": encoder.name,
                 "encoder_fingerprint": encoder.fingerprint,
@@ -154,6 +165,14 @@ class Workbench:
             "file": digest(self.given.images, self.given.embeddings),
         }
 
+    def random_features(self, images: Pixels) -> NDArray[np.float32]:
+        "Unit embeddings by the task's own network, untrained."
+        return (
+            embedder("random", self.side, images.shape[-1], self.network)
+            .encode_images(images)
+            .unit.numpy()
+        )
+
     @cached_property
     def context(self) -> ContextSet:
-        return self.given or make_context(self.train.images, self.context_size, self._encoder)
+        return self.given or make_context(self.train.images, self.context_size, self.encoder)

@@ -33,6 +33,11 @@ class Moments(NamedTuple):
             *(ours.lerp(theirs, share) for ours, theirs in zip(self, other, strict=True))
         )
 
+    def adapted_to(self, recent: Moments, anchor: float) -> Moments:
+        "Keeps a share `anchor` of itself, and more if the recent images crowd into few components."
+        imbalance = float((recent.mass.square() / self.mass.clamp_min(1e-3 / len(self.mass))).sum())
+        return self.towards(recent, (1 - anchor) / max(imbalance, 1) ** 3)
+
 # %% ../../nbs/5_failure/05_mixture.ipynb #1bd32bcd
 class Mixture:
     "The Gaussians that some `Moments` imply, if they rest on `count` images."
@@ -76,5 +81,8 @@ def expectation_maximisation(
     count = start.count if anchor else len(x)  # the same shrinkage keeps f on the same scale
     for _ in range(passes):
         moments = Moments.of(x, (mixture.discriminants(x) + bias).softmax(1), second)
-        mixture, second = Mixture(moments.towards(start.moments, anchor), count), moments.second
+        mixture, second = (
+            Mixture(start.moments.adapted_to(moments, anchor) if anchor else moments, count),
+            moments.second,
+        )
     return mixture

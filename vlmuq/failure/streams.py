@@ -68,7 +68,10 @@ class Stream:
 
     def _refresh(self) -> None:
         trained = self.gate.mixture_
-        self.mixture = Mixture(self._recent.towards(trained.moments, self.anchor), trained.count)
+        self.mixture = Mixture(
+            trained.moments.adapted_to(self._recent, self.anchor) if self.anchor else self._recent,
+            trained.count,
+        )
 
     def _learn(self) -> None:
         lessons, self._waiting, self._lessons = torch.cat(self._lessons), 0, []

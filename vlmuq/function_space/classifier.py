@@ -19,15 +19,22 @@ from ..data.images import Pixels, as_stack, to_pixels
 from ..data.layouts import as_labels
 from ..data.partition import draw_by_class
 from ..data.storage import load_tensors, save_tensors
-from .methods import METHODS, Method, Task, as_inputs, resident
+from .gfsvi import Gfsvi
+from .mean_field import FsEb, Mfvi
+from .methods import Map, McDropout, Method, Task, VlmFsEb, as_inputs, resident
 from .networks import Standardise, build_network
 from .prediction import ood_scores, sample_probabilities
 from .training import Epoch, Protocol, Trainer, reusing_memory, seeded
 
 # %% auto #0
-__all__ = ['default_network', 'Classifier']
+__all__ = ['METHODS', 'default_network', 'Classifier']
 
 # %% ../../nbs/2_function_space/06_classifier.ipynb #2ca368f1
+METHODS: dict[str, type[Method]] = {
+    method.name: method for method in (VlmFsEb, FsEb, Gfsvi, McDropout, Mfvi, Map)
+}
+
+
 def default_network(channels: int) -> str:
     "The paper's choice: the small network for grey images, the deep one for colour."
     return "small" if channels == 1 else "deep"
@@ -57,11 +64,11 @@ class Classifier:
 
     def _new_network(self) -> nn.Module:
         if isinstance(self.network, nn.Module):
-            return copy.deepcopy(self.network).to(self.device)
+            return self.method.with_weights(copy.deepcopy(self.network)).to(self.device)
         name = self.network or default_network(self.image_shape_[-1])
         with seeded(torch.device("cpu"), self.seed):
             network = build_network(name, self.image_shape_, len(self.classes_), self.dropout)
-        return network.to(self.device)
+        return self.method.with_weights(network).to(self.device)
 
     def _pixels(self, images: Any) -> Pixels:
         height, width, channels = self.image_shape_

@@ -10,8 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..data.context_set import ContextSet
@@ -20,7 +22,7 @@ from ..data.storage import digest
 from .prior import penalty, strength_of, taus_for, whitener
 
 # %% auto #0
-__all__ = ['StepLoss', 'Objective', 'METHODS', 'Task', 'resident', 'as_inputs', 'Method', 'Map', 'McDropout', 'VlmFsEb']
+__all__ = ['StepLoss', 'Objective', 'Task', 'resident', 'as_inputs', 'Method', 'Map', 'McDropout', 'VlmFsEb']
 
 # %% ../../nbs/2_function_space/03_methods.ipynb #988595a7
 class Task(NamedTuple):
@@ -56,6 +58,7 @@ class Method:
     revision: ClassVar[int] = 1  # raise it when results change, and stored runs are redone
     stochastic: ClassVar[bool] = True  # dropout is on, in training and in prediction
 
+    strengths: ClassVar[tuple[float, ...]] = ()  # to search, if it has a prior on functions
     weight_decay: float = 0.1  # lambda
     decay_scale: Literal["elbo", "adam"] = "elbo"
 
@@ -65,6 +68,14 @@ class Method:
 
     def adam_decay(self, n_train: int) -> float:
         return self.weight_decay * (2 / n_train if self.decay_scale == "elbo" else 1)
+
+    def with_weights(self, network: nn.Module) -> nn.Module:
+        "The network, with this method's distribution over its weights."
+        return network
+
+    def strength_for(self, n_train: int, n_classes: int) -> float:
+        "How hard its prior on functions pulls, for the selection rule."
+        return 0
 
     def hyperparameters(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
@@ -98,14 +109,19 @@ class VlmFsEb(Method):
 
     name: ClassVar[str] = "vlm_fs_eb"
 
+    strengths: ClassVar[tuple[float, ...]] = (0.1, 0.3, 1.0, 3.0)
     context: ContextSet | None = field(default=None, repr=False)
     strength: float = 0.3  # w; not used if `taus` is given
     taus: tuple[float, float] | None = None  # (tau1, tau2)
     context_batch: int = 32  # M
+    # The prior's mean logits, (context images, C). The paper's are zero.
+    mean: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
 
     def _context(self) -> ContextSet:
         if self.context is None:
-            raise ValueError("vlm_fs_eb needs a context set to train: VlmFsEb(context).")
+            raise ValueError(
+                f"{self.name} needs a context set to train: {type(self).__name__}(context)."
+            )
         return self.context
 
     def _draw(self, draws: int, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
@@ -122,8 +138,14 @@ class VlmFsEb(Method):
             return self.strength, taus_for(self.strength, sample, n_train, n_classes)
         return strength_of(sample, *self.taus, n_train, n_classes), self.taus
 
+    def strength_for(self, n_train: int, n_classes: int) -> float:
+        return self.calibrate(n_train, n_classes)[0]
+
     def identity(self) -> str:
-        return digest(super().identity(), self._context().images, self._context().embeddings)
+        means = [] if self.mean is None else [self.mean]
+        return digest(
+            super().identity(), self._context().images, self._context().embeddings, *means
+        )
 
     def objective(self, task: Task) -> Objective:
         n_train, height, width, channels = task.images.shape
@@ -134,6 +156,8 @@ class VlmFsEb(Method):
             pixels = to_pixels(pixels, height, channels)
         context, (_, taus) = resident(pixels, device), self.calibrate(n_train, task.n_classes)
 
+        mean = None if self.mean is None else torch.tensor(self.mean, device=device)
+
         def start_epoch(steps: int) -> StepLoss:
             drawn, embeddings = self._draw(steps)
             drawn, whiteners = drawn.to(device), whitener(embeddings, *taus).to(device)
@@ -141,11 +165,9 @@ class VlmFsEb(Method):
             def loss(network: nn.Module, step: int, rows: Tensor) -> Tensor:
                 logits = network(as_inputs(torch.cat([task.images[rows], context[drawn[step]]])))
                 misfit = F.cross_entropy(logits[: len(rows)], task.labels[rows])
-                return misfit + penalty(logits[len(rows) :], whiteners[step]) / n_train
+                offset = logits[len(rows) :] - (0 if mean is None else mean[drawn[step]])
+                return misfit + penalty(offset, whiteners[step]) / n_train
 
             return loss
 
         return start_epoch
-
-
-METHODS: dict[str, type[Method]] = {method.name: method for method in (VlmFsEb, McDropout, Map)}

@@ -1,0 +1,59 @@
+"""Write the README from index.ipynb, make the rendered site self-contained, and check its links."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from posixpath import normpath
+from urllib.parse import unquote
+
+ROOT = Path(__file__).parents[1]
+SITE = ROOT / "_docs"
+
+
+def readme() -> str:
+    cells = json.loads((ROOT / "nbs" / "index.ipynb").read_bytes())["cells"]
+    text = "\n\n".join("".join(cell["source"]) for cell in cells)
+    text = re.sub(
+        r"\]\((?!https?:)([^)]+)\)", lambda link: f"]({normpath(f'nbs/{link[1]}')})", text
+    )
+    return f"<!-- Made from nbs/index.ipynb by `make export`. -->\n\n{text}\n"
+
+
+def make_self_contained(page: Path) -> None:
+    """Bring in the pictures of figures/, and drop the CDN scripts that no page needs."""
+    html = page.read_text(encoding="utf-8")
+    for picture in re.findall(r'src="[./]*\.\./(figures/[^"]+)"', html):
+        (SITE / picture).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / picture, SITE / picture)
+    html = html.replace("../figures/", "figures/")
+    html = re.sub(r'<script[^>]* src="https?://[^>]*></script>', "", html)
+    html = re.sub(r"<script[^>]*>define\('jquery'.*?</script>", "", html)
+    page.write_text(html, encoding="utf-8")
+
+
+def broken_links(page: Path) -> list[str]:
+    targets = re.findall(
+        r'<\w+ (?:[^>]* )?(?:href|src)="([^"#]+)', page.read_text(encoding="utf-8")
+    )
+    local = (target for target in targets if not re.match(r"\w+:", target))
+    return [
+        f"{page.relative_to(SITE)}: {t}" for t in local if not (page.parent / unquote(t)).exists()
+    ]
+
+
+def finish_site() -> None:
+    pages = sorted(SITE.rglob("*.html"))
+    for page in pages:
+        make_self_contained(page)
+    if broken := [link for page in pages for link in broken_links(page)]:
+        raise SystemExit("\n".join(["Broken links:", *broken]))
+    print(f"{len(pages)} pages in {SITE.name}/, with no broken link.")
+
+
+if __name__ == "__main__":
+    import sys
+
+    (ROOT / "README.md").write_text(readme(), encoding="utf-8")
+    if "--site" in sys.argv:
+        finish_site()

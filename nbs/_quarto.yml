@@ -1,0 +1,31 @@
+project:
+  type: website
+  resources: ["katex/**"]
+
+format:
+  html:
+    theme: default # the others fetch fonts from the network
+    toc: true
+    html-math-method: { method: katex, url: katex/ }
+
+website:
+  navbar: { background: primary, search: true }
+  sidebar:
+    style: floating
+    collapse-level: 1
+    contents:
+      - index.ipynb
+      - { section: Guide, contents: guide/*.ipynb }
+      - { section: 1. Bayes, contents: 1_bayes/*.ipynb }
+      - { section: 2. Function space, contents: 2_function_space/*.ipynb }
+      - { section: 3. Context, contents: 3_context/*.ipynb }
+      - { section: 4. Laplace, contents: 4_laplace/*.ipynb }
+      - { section: 5. Failure, contents: 5_failure/*.ipynb }
+      - { section: 6. Triage, contents: 6_triage/*.ipynb }
+      - { section: Data, contents: data/*.ipynb }
+      - { section: Encoders, contents: encoders/*.ipynb }
+      - { section: Statistics, contents: stats/*.ipynb }
+      - { section: Experiments, contents: experiments/*.ipynb }
+      - run_experiment.ipynb
+
+metadata-files: [nbdev.yml]

@@ -1,0 +1,9 @@
+# DDA-UQ's ablation, (a) to (e).
+study: failure
+dataset: cifar10
+budget: standard
+seeds: 3
+fast: true
+scenario: ablation
+labels: 3000
+out_dir: figures

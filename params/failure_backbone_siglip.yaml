@@ -1,0 +1,11 @@
+# Another backbone.
+study: failure
+dataset: cifar10
+budget: standard
+seeds: 1
+fast: true
+encoder: timm/ViT-B-16-SigLIP
+methods: mcm,vilu,dda_static,dda_base,dda_adapt,second_opinion,second_opinion_dino
+labels: 600
+images: 600
+out_dir: figures

@@ -1,0 +1,6 @@
+# The Fashion-MNIST rows of the paper's Tables 1, 2, 9 and 10: all the training data.
+study: function_space
+dataset: fmnist
+budget: standard
+ood: mnist,notmnist
+out_dir: figures

@@ -1,0 +1,6 @@
+# The MNIST rows of the paper's Tables 1, 2, 9 and 10: all the training data.
+study: function_space
+dataset: mnist
+budget: standard
+ood: fmnist,notmnist,corrupted3
+out_dir: figures

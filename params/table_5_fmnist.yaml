@@ -1,0 +1,5 @@
+# The Fashion-MNIST rows of the paper's Table 5, with our two further arms.
+study: ablation
+dataset: fmnist
+budget: standard
+out_dir: figures

@@ -1,0 +1,167 @@
+"""The baselines, the ablation, and jobs in other processes and on Slurm."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from vlmuq.experiments import jobs
+from vlmuq.experiments.run import run
+from vlmuq.function_space.classifier import Classifier
+from vlmuq.function_space.gfsvi import Gfsvi
+from vlmuq.function_space.mean_field import FsEb, Mfvi
+from vlmuq.function_space.training import DivergedError, Protocol, Trainer
+
+
+@pytest.mark.parametrize("name", ["mfvi", "fs_eb", "gfsvi"])
+def test_a_baseline_learns_resumes_and_reloads(name, context, demo, tmp_path):
+    method = {"mfvi": Mfvi(), "fs_eb": FsEb(context), "gfsvi": Gfsvi(context_batch=4)}[name]
+    train = (
+        demo.splits["train"].take(demo.splits["train"].labels < 2).take(slice(200)).resized(8, 1)
+    )
+
+    def fitted(epochs, checkpoint=None):
+        model = Classifier(method, protocol=Protocol(epochs, batch_size=32, learning_rate=0.003))
+        return model.fit(train.images, train.labels, checkpoint=checkpoint)
+
+    fitted(1, tmp_path / "checkpoint")
+    fitted(3, tmp_path / "checkpoint").save(tmp_path / "model")
+    samples = Classifier.load(tmp_path / "model").sample_proba(train.images)
+    torch.testing.assert_close(samples, fitted(3).sample_proba(train.images))
+    assert (samples.mean(0).argmax(1).numpy() == train.labels).mean() > 0.85
+    assert not torch.equal(samples[0], samples[1])
+
+
+def test_all_six_methods_make_three_tables(tiny):
+    report = run(
+        **tiny | {"ood": "corrupted2", "epochs": 1},
+        methods="vlm_fs_eb,fs_eb,gfsvi,dropout,mfvi,map",
+        seeds=2,
+    )
+    assert "auroc_msp vs corrupted2" in report.table and "in place of MNIST-C" in report.table
+    assert "not run" not in report.table and "| **" in report.table
+    files = {path.suffix: path.read_text() for path in report.files if path.stem == "table"}
+    assert r"\textbf{" in files[".tex"] and r"vlm\_fs\_eb" in files[".tex"]
+    assert len(files[".csv"].splitlines()) == 1 + 6 * 6
+
+
+def test_the_arms_of_the_ablation_differ(tiny, demo):
+    np.savez(tiny["dataset"], **np.load(tiny["dataset"]), class_names=demo.class_names)
+    report = run(**tiny, study="ablation", methods="vlm_fs_eb,vlm_rand,rand_vlm,identity,vlm_mean")
+    nlls = [m.value for record in report.records for m in record.measures if m.metric == "nll"]
+    assert len(set(nlls[:4])) == 4 and np.isfinite(nlls).all()
+
+
+def test_resources(tiny):
+    report = run(
+        dataset=tiny["dataset"], out_dir=tiny["out_dir"], study="resources", methods="mfvi,map"
+    )
+    (_, mfvi), (_, plain) = ([m.value for m in record.measures] for record in report.records)
+    assert mfvi > plain > 0
+
+
+def test_a_diverged_seed_is_named(tiny, monkeypatch):
+    run_epoch = Trainer.run_epoch
+
+    def fragile(self, number):
+        if self.seed == 0:
+            raise DivergedError("diverged")
+        return run_epoch(self, number)
+
+    monkeypatch.setattr(Trainer, "run_epoch", fragile)
+    assert "map, seed 0, diverged" in run(**tiny, methods="map", seeds=2).table
+
+
+def test_every_gpu_gets_jobs(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert jobs.local_devices("cuda", None) == ["cuda:0", "cuda:1"]
+    assert jobs.local_devices("cuda", 3) == ["cuda:0", "cuda:1", "cuda:0"]
+    assert jobs.local_devices("cuda:1", None) == ["cuda:1"]
+
+
+def killed_once(mark, device):
+    if not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return device
+
+
+def test_a_killed_job_is_started_again(tmp_path):
+    assert jobs.run_jobs({"a": partial(killed_once, tmp_path / "a")}, "cpu", workers=2) == {
+        "a": "cpu"
+    }
+
+
+def test_a_job_that_always_dies_is_named(monkeypatch):
+    monkeypatch.setattr(jobs, "_in_processes", lambda *_: {"a": 1})
+    with pytest.raises(OSError, match=r"5 times: b\."):
+        jobs.run_jobs({"a": len, "b": len}, "cpu", workers=2)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """A real one-node Slurm on loopback."""
+    if os.geteuid() or not shutil.which("slurmctld"):
+        pytest.skip("Needs root, and Debian's slurmctld, slurmd, slurm-client and munge.")
+    (home := tmp_path / "slurm").mkdir()
+    (key := home / "key").write_bytes(os.urandom(64))
+    key.chmod(0o600)
+    host = socket.gethostname().partition(".")[0]
+    (home / "slurm.conf").write_text(f"""
+        ClusterName=test
+        SlurmctldHost={host}(127.0.0.1)
+        SlurmctldPort={free_port()}
+        SlurmdPort={free_port()}
+        SlurmUser=root
+        AuthInfo=socket={home}/socket
+        CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
+        ProctrackType=proctrack/linuxproc
+        TaskPlugin=task/none
+        MpiDefault=none
+        StateSaveLocation={home}/state
+        SlurmdSpoolDir={home}/spool
+        SlurmctldPidFile={home}/controller.pid
+        SlurmdPidFile={home}/node.pid
+        SlurmdParameters=config_overrides
+        SchedulerParameters=batch_sched_delay=0,sched_interval=1
+        NodeName={host} NodeAddr=127.0.0.1 CPUs={os.cpu_count()}
+        PartitionName=all Nodes=ALL Default=YES
+    """)
+    monkeypatch.setenv("SLURM_CONF", str(home / "slurm.conf"))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    files = [f"--{name}-file={home}/{name}" for name in ("key", "pid", "seed")]
+    daemons = []
+    for command in (
+        ["munged", "-F", "-f", f"--socket={home}/socket", *files],
+        ["slurmctld", "-D"],
+        ["slurmd", "-D"],
+    ):
+        daemons.append(subprocess.Popen(command))
+        time.sleep(1)
+    yield
+    for daemon in reversed(daemons):
+        daemon.terminate()
+        daemon.wait()
+
+
+@pytest.mark.slow
+def test_a_sweep_gives_one_table_wherever_it_runs(tiny, slurm, tmp_path):
+    values = tiny | {"budget": "standard", "seeds": 2, "methods": "vlm_fs_eb"}
+    here = run(**values).table
+    assert run(**values | {"out_dir": tmp_path / "on_slurm"}, cluster="slurm:time=5").table == here
+    assert run(**values, force=True, workers=2).table == here
+    killed = {"a": partial(killed_once, tmp_path / "a")}
+    assert jobs.run_jobs(killed, "cpu", "slurm", logs=tmp_path / "logs") == {"a": "cpu"}
