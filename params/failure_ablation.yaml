@@ -2,7 +2,7 @@
 study: failure
 dataset: cifar10
 budget: standard
-seeds: 3
+seeds: 1
 fast: true
 scenario: ablation
 labels: 3000

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageOps
 
 from vlmuq.data import images
 from vlmuq.data.images import UnreadableImageError, image_digest, list_images, read_image, to_pixels
+from vlmuq.data.storage import digest
 
 
 def through_file(path, image, **options):
@@ -98,3 +99,25 @@ def test_digest_follows_content():
         == image_digest(pixels[..., None])
     )
     assert image_digest(pixels) != image_digest(pixels.T)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+def test_every_orientation_is_turned_as_pillow_turns_it(orientation, suffix, tmp_path):
+    (exif := Image.Exif())[0x0112] = orientation
+    Image.fromarray(np.arange(6, dtype=np.uint8).reshape(2, 3)).save(
+        path := tmp_path / f"a.{suffix}", exif=exif
+    )
+    with Image.open(path) as image:
+        assert np.array_equal(read_image(path), ImageOps.exif_transpose(image))
+    assert image_digest(path) == digest(path.read_bytes())
+
+
+def test_odd_files_are_unreadable_and_no_crash(tmp_path):
+    Image.new("L", (1, 20_000)).save(tmp_path / "strip.png")
+    Image.new("RGB", (64, 64), "red").save(path := tmp_path / "a.avif")
+    head, mark, payload = path.read_bytes().partition(b"mdat")
+    path.write_bytes(head + mark + bytes(len(payload)))
+    for file in tmp_path.iterdir():
+        with pytest.raises(UnreadableImageError):
+            read_image(file)

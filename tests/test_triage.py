@@ -165,12 +165,14 @@ def test_peoples_labels_are_never_overwritten(triage, truth, tmp_path):
     (tmp_path / "mine.csv").write_text("image,label\n0.png,red\n1.png,green\n")
     (tmp_path / "edited.csv").write_text("path,label,review,confirmed\n0.png,red,true,yes\n")
     (tmp_path / "latin.csv").write_bytes("path,label\n0.png,grün\n".encode("cp1252"))
+    (tmp_path / "bare.csv").write_text("0.png,red\n")
     before = {path: path.read_bytes() for path in tmp_path.glob("*.csv")}
     for arguments in (
         {"output": "mine.csv", "labels": "mine.csv"},
         {"output": "mine.csv", "labels": "labels"},
         {"output": "edited.csv", "labels": "labels"},
         {"output": "latin.csv", "labels": "labels"},
+        {"output": "bare.csv", "labels": "labels"},
         {"report": "mine.csv", "labels": "labels"},
         {"output": "new/0.png", "labels": "labels"},
     ):
@@ -320,3 +322,60 @@ def test_the_report_in_a_browser_at_50000_images(browser, tmp_path):
     page.fill("#find", "49998.P")
     assert page.locator("figure small").all_inner_texts() == ["49998.png"]
     assert not trouble
+
+
+def confirm(sheet, truth, chosen, path):
+    rows = [
+        row | {"label": truth[row["path"]], "confirmed": "x"} if chosen(row) else row
+        for row in read(sheet)
+    ]
+    save(rows, path)
+
+
+def test_an_audit_cures_unfair_labels_inside_the_folder(triage, tmp_path):
+    truth = fill(tmp_path / "new", NAMED * 60 + ["red"] * 400 + NAMED[1:] * 60, 1)
+    save(
+        [{"path": name, "label": label} for name, label in [*truth.items()][:120]],
+        tmp_path / "even.csv",
+    )
+    assert "do not look like" in triage(labels="even.csv").summary[0]
+    confirm(
+        tmp_path / "out.csv", truth, lambda row: row["audit"] == "true", tmp_path / "checked.csv"
+    )
+    found = triage("next.csv", "checked.csv")
+    assert found.summary[0].startswith("Guaranteed") and len(found.model.random_) <= 200
+
+
+def test_labelling_the_hard_class_is_no_shift(triage, truth, tmp_path):
+    triage(labels="labels")
+    confirm(
+        tmp_path / "out.csv",
+        truth,
+        lambda row: truth[row["path"]] == "red" and row["audit"] == "false",
+        tmp_path / "checked.csv",
+    )
+    assert triage("next.csv", ["labels", "checked.csv"]).summary[0].startswith("Guaranteed")
+
+
+def test_a_label_follows_its_image_and_no_namesake(triage, tmp_path):
+    truth = fill(tmp_path / "new", NAMED * 5, 1) | {"x.heic": "red", "9.png": "none of these"}
+    (tmp_path / "new" / "x.heic").write_text("from a phone")
+    triage(class_names=NAMED)
+    confirm(tmp_path / "out.csv", truth, bool, tmp_path / "checked.csv")
+    shutil.move(tmp_path / "new" / "0.png", tmp_path / "new" / "renamed.png")
+    found = triage("next.csv", "checked.csv", save_model="model")
+    assert {row.path: row.label for row in found.rows if row.confirmed}.items() >= {
+        "renamed.png": "red",
+        "x.heic": "red",
+    }.items()
+    for _ in range(2):
+        assert "none of these" in [row.label for row in triage("saved.csv", model="model").rows]
+    fill(tmp_path / "new", NAMED * 5, 2)
+    with pytest.raises(ValueError, match="the image that was labelled as"):
+        triage("other.csv", "checked.csv")
+
+
+def test_one_label_a_class_does_not_flatter_itself():
+    noise = torch.randn(2, 20, 64, generator=torch.Generator().manual_seed(0))
+    rule = Rule.fit(Cases(*noise, torch.arange(20)), torch.ones(20, dtype=torch.bool), Level())
+    assert rule.kappa < 0.2

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import io
 import json
 import re
 import sys
@@ -213,6 +214,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run one command, and return its exit status."
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     parsed, strays = _parser().parse_known_args(arguments)
     options = vars(parsed)
     known = dict.fromkeys(re.findall(r"--[a-z-]+\b", options.pop("parser").format_help()))

@@ -31,7 +31,7 @@ def _damaged(images: Tensor, kind: str, level: float) -> Tensor:
     from torchvision.transforms.v2 import functional as T
 
     side = images.shape[-1]
-    sigma, coarse = level * side / 24, max(round(side * (1 - 0.7 * level)), 1)
+    sigma, coarse = (0.3 + level) * side / 36, max(round(side * (1 - 0.7 * level)), 1)
     kinds: dict[str, Callable[[], Tensor]] = {
         "noise": lambda: T.to_dtype(
             T.gaussian_noise(images / 255, sigma=0.12 * level), torch.uint8, True

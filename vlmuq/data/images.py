@@ -13,9 +13,9 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from .storage import digest
+from .storage import digest, file_digest
 
 # %% auto #0
 __all__ = ['Pixels', 'ImageLike', 'READER_REVISION', 'MAX_PIXELS', 'UnreadableImageError', 'read_image', 'as_stack', 'to_pixels',
@@ -56,8 +56,27 @@ def _eight_bits(deep: Image.Image) -> Image.Image:
     return Image.fromarray(np.rint(values * (255 / white)).clip(0, 255).astype(np.uint8))
 
 
+# Pillow's `exif_transpose` also rewrites the other tags, and fails on odd ones.
+_TURNS = dict(
+    enumerate(
+        (
+            "FLIP_LEFT_RIGHT",
+            "ROTATE_180",
+            "FLIP_TOP_BOTTOM",
+            "TRANSPOSE",
+            "ROTATE_270",
+            "TRANSVERSE",
+            "ROTATE_90",
+        ),
+        2,
+    )
+)
+
+
 def _plain(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1)):
+        image = image.transpose(Image.Transpose[turn])
     if image.mode == "F" or image.mode.startswith("I"):
         return _eight_bits(image)
     mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
@@ -83,6 +102,10 @@ def read_image(
         ):
             if opened.width * opened.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if max(opened.size) > 1000 * min(
+                opened.size
+            ):  # scaling its short side up would fill memory
+                raise ValueError("over 1,000 times as long as it is wide")
             if at_least:
                 opened.draft(None, (at_least, at_least))
             return _plain(opened)
@@ -90,7 +113,7 @@ def read_image(
         raise UnreadableImageError(image, f"over the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise UnreadableImageError(image, "empty, damaged or not a supported format") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:  # what Pillow's decoders raise
+    except Exception as error:  # each of Pillow's decoders has its own
         raise UnreadableImageError(image, str(error)) from error
 
 
@@ -129,7 +152,7 @@ def image_digest(image: ImageLike) -> str:
     "A hash of an image's content, whatever its name or place."
     if isinstance(image, str | Path):
         try:
-            return digest(Path(image).read_bytes())
+            return file_digest(Path(image))
         except OSError as error:
             raise UnreadableImageError(image, error.strerror or str(error)) from error
     return digest(np.asarray(read_image(image)))

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 # %% auto #0
-__all__ = ['ASSETS', 'cache_dir', 'replacing', 'write_text', 'digest', 'model_identity', 'check_header', 'save_tensors',
-           'load_tensors']
+__all__ = ['ASSETS', 'cache_dir', 'replacing', 'write_text', 'digest', 'file_digest', 'model_identity', 'check_header',
+           'save_tensors', 'load_tensors']
 
 # %% ../../nbs/data/01_storage.ipynb #247e3f4e
 ASSETS = Path(str(files("vlmuq"))) / "assets"
@@ -70,6 +70,13 @@ def digest(*parts: Any) -> str:
     return sha.hexdigest()[:32]
 
 # %% ../../nbs/data/01_storage.ipynb #2575cc83
+def file_digest(path: Path) -> str:
+    "The `digest` of a file's bytes, without holding them all."
+    with path.open("rb") as file:
+        start = f"{os.fstat(file.fileno()).st_size}:".encode()
+        return hashlib.file_digest(file, lambda: hashlib.sha256(start)).hexdigest()[:32]
+
+
 def model_identity(source: str) -> tuple[str, str]:
     "A model's name without any path, and, for a folder, a hash that changes when its files do."
     if not (folder := Path(source).expanduser()).is_dir():

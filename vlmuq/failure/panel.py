@@ -35,10 +35,13 @@ class ClassJudge(NamedTuple):
         "The judge, and its leave-one-out opinions."
         labelled = view, cases.labels, len(cases.texts)
         kernel, held_out = fit_kernel_ridge(view, cases.known_truth)
-        return cls(kernel, fit_gaussian_classes(*labelled)), [
-            held_out,
+        gaussian, rows = (
             leave_one_out_logits(*labelled),
-        ]
+            torch.bincount(cases.labels)[cases.labels] == 1,
+        )
+        # Without its only example a class moves to the centre, which would give the answer away.
+        gaussian[rows, cases.labels[rows]] = gaussian[rows].median(1).values
+        return cls(kernel, fit_gaussian_classes(*labelled)), [held_out, gaussian]
 
     def opinions(self, view: Tensor, cases: Cases) -> list[Tensor]:
         return [self.kernel.predict(view), self.gaussian.logits(view)]
@@ -94,10 +97,9 @@ class Panel(NamedTuple):
             for view in cases.views
         ]
         opinions = [cases.logits, *(opinion for _, held_out in fitted for opinion in held_out)]
-        weights, texts = (
-            fit_weights(opinions, cases.labels),
-            cases.texts if cases.offered is None else cases.texts[:0],
-        )
+        step = 1 + cases.logits.numel() // 4_000_000  # five weights need no more
+        weights = fit_weights([opinion[::step] for opinion in opinions], cases.labels[::step])
+        texts = cases.texts if cases.offered is None else cases.texts[:0]
         return cls([judge for judge, _ in fitted], weights, texts), pool(opinions, weights)
 
     def _check(self, cases: Cases) -> None:

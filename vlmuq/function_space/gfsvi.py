@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -44,11 +45,14 @@ class Linearised(MeanField):
     "Mean-field weights, acting through the network's tangent."
 
     def forward(self, inputs: Tensor) -> Tensor:
-        mean, change, *_ = jvp(
-            lambda weights: functional_call(self.network, weights, (inputs,)),
-            (self.means(),),
-            (self.noise(),),
-        )
+        with warnings.catch_warnings(
+            action="ignore", category=FutureWarning
+        ):  # of torch's internals
+            mean, change, *_ = jvp(
+                lambda weights: functional_call(self.network, weights, (inputs,)),
+                (self.means(),),
+                (self.noise(),),
+            )
         logits: Tensor = mean + change
         return logits
 

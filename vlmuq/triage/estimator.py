@@ -93,7 +93,8 @@ class Triage:
         )
         self.rule_: Rule | None = None
         self.labelled_: dict[str, int] = {}  # by image content, the class that a person gave it
-        self.n_random_ = 0
+        self.random_: set[str] = set()  # the images that were drawn at random
+        self.on_all_: Rule | None = None  # if nothing is certified, no label need be held back
         if class_names is not None:
             self.classes_ = _checked_classes(class_names)
 
@@ -147,7 +148,7 @@ class Triage:
     def fit(
         self,
         images: Any,
-        labels: ArrayLike,  # class names, never positions; "none of these" for an image of no class
+        labels: ArrayLike,  # class names; "none of these"; or "" for a drawn image that was skipped
         random: ArrayLike | None = None,  # which images were drawn at random; by default all
     ) -> Self:
         "Learn from labelled images, and certify a threshold on those that nothing was fitted to."
@@ -156,9 +157,12 @@ class Triage:
             np.ones(len(names), bool) if random is None else as_labels(random, len(names), "random")
         )
         self.classes_ = _checked_classes(
-            classes_among(names) if self.class_names is None else self.class_names
+            classes_among(filter(None, names)) if self.class_names is None else self.class_names
         )
-        indices, self.rule_ = class_indices(names, self.classes_.tolist()), None
+        indices, self.rule_ = (
+            class_indices([name or None for name in names], self.classes_.tolist()),
+            None,
+        )
         encoded, cases = self._encode(images, both=True)
         if encoded.problems:
             say(f"{len(encoded.problems)} labelled images are unreadable, and are left out.")
@@ -180,7 +184,16 @@ class Triage:
             cases.images, cases.texts, torch.tensor(indices)[rows], cases.second, cases.scale
         )
         self.rule_ = Rule.fit(known, torch.from_numpy(drawn[rows].astype(bool)), self.level)
-        self.labelled_, self.n_random_ = labelled, int(drawn[rows].astype(bool).sum())
+        in_vain = len(self.rule_.held) and self.rule_.certificate.threshold is None
+        self.on_all_ = (
+            Rule.fit(known, torch.zeros(len(known), dtype=torch.bool), self.level)
+            if in_vain
+            else None
+        )
+        self.labelled_ = {
+            key: index for key, index in labelled.items() if names[encoded.rows[first[key]]]
+        }
+        self.random_ = {key for key, place in first.items() if drawn[encoded.rows[place]]}
         return self
 
     def predict_proba(self, images: Any) -> Floats:
@@ -192,7 +205,8 @@ class Triage:
                     *min(encoded.problems.items())
                 )
             )
-        return (self.rule_.panel.logits(cases) if self.rule_ else cases.logits).softmax(1).numpy()
+        rule = self.on_all_ or self.rule_
+        return (rule.panel.logits(cases) if rule else cases.logits).softmax(1).numpy()
 
     def predict(self, images: Any) -> NDArray[np.str_]:
         "The most probable class name of each image."
@@ -211,6 +225,35 @@ class Triage:
         )
         return opinions, things, without_labels(self.level, self.max_error is not None, lost)
 
+    def _with_labels(
+        self, rule: Rule, cases: Cases, keys: NDArray[np.str_]
+    ) -> tuple[Opinions, NDArray[np.bool_], Finding]:
+        judged = rule.judge(cases)
+        novel, not_drawn = (
+            (judged.distance > rule.familiar.limit).numpy(),
+            ~np.isin(keys, [*self.random_]),
+        )
+        new = not_drawn & ~np.isin(keys, [*self.labelled_])
+        shift, flagged = rule.check(judged.take(new))
+        # Once people have taken out the hard images, the rest differs; that is no shift.
+        if shift and (new != not_drawn).any() and not rule.check(judged.take(not_drawn))[0]:
+            shift = None
+        if shift:
+            novel[new] = flagged
+        finding = with_labels(
+            rule,
+            (self.on_all_ or rule).kappa,
+            shift,
+            self.level,
+            len(self.random_),
+            self.classes_.tolist(),
+        )
+        return (
+            Opinions.on(cases, self.on_all_.panel.logits) if self.on_all_ else judged.opinions,
+            novel,
+            finding,
+        )
+
     def review(self, images: Any) -> Verdicts:
         "Judge a batch. Give it all the images at once: the check for a shift needs their numbers."
         encoded, cases = self._encode(images, both=self.rule_ is not None)
@@ -220,23 +263,18 @@ class Triage:
             )
         distinct, which = np.unique(encoded.keys, return_index=True, return_inverse=True)[1:]
         cases, names = cases.take(torch.from_numpy(distinct)), self.classes_.tolist()
-        novel = np.zeros(len(cases), bool)
-        if rule := self.rule_:
-            judged = rule.judge(cases)
-            new = np.array([encoded.keys[place] not in self.labelled_ for place in distinct])
-            shift, novel[new] = rule.check(judged.take(new))
+        if self.rule_:
+            opinions, novel, finding = self._with_labels(
+                self.rule_, cases, np.array(encoded.keys)[distinct]
+            )
             things = (
                 other_things(self._clip, cases.images, cases.texts)
                 if novel.any()
                 else [""] * len(cases)
             )
             things = [thing * bool(flag) for thing, flag in zip(things, novel, strict=True)]
-            opinions, finding = (
-                judged.opinions,
-                with_labels(rule, shift, self.level, self.n_random_, names),
-            )
         else:
-            opinions, things, finding = self._zero_shot(cases)
+            (opinions, things, finding), novel = self._zero_shot(cases), np.zeros(len(cases), bool)
         doubtful = opinions.risk > (SURE_ENOUGH if finding.threshold is None else finding.threshold)
         reasons = [
             reason_for(finding, things[i], novel[i], doubtful[i], names[first], names[second])
@@ -267,13 +305,18 @@ class Triage:
     def save(self, path: str | Path) -> None:
         "Write one safetensors file. It holds embeddings of the labelled images, and no pixels."
         self._words()
-        tensors, fitted = self.rule_.state() if self.rule_ else ({}, None)
+        states = {
+            name: rule.state() for name in ("rule_", "on_all_") if (rule := getattr(self, name))
+        }
+        tensors = {
+            f"{name}/{key}": t for name, (held, _) in states.items() for key, t in held.items()
+        }
         arguments = self.get_params() | {"class_names": self.classes_.tolist(), "device": None}
         header = {
             "arguments": arguments,
-            "rule": fitted,
+            "rules": {name: fitted for name, (_, fitted) in states.items()},
             "labelled": self.labelled_,
-            "n_random": self.n_random_,
+            "random": sorted(self.random_),
             "weights": self._clip.weights_digest,
         }
         save_tensors(path, tensors, header, kind="triage", version=1)
@@ -291,6 +334,8 @@ class Triage:
             raise ValueError(
                 f"{path} was fitted with other weights than those of {self._clip.name}."
             )
-        self.rule_ = header["rule"] and Rule.from_state(tensors, header["rule"])
-        self.labelled_, self.n_random_ = header["labelled"], header["n_random"]
+        for name, fitted in header["rules"].items():
+            own = {key.partition("/")[2]: t for key, t in tensors.items() if key.startswith(name)}
+            setattr(self, name, Rule.from_state(own, fitted))
+        self.labelled_, self.random_ = header["labelled"], set(header["random"])
         return self

@@ -50,7 +50,7 @@ class Certificate(NamedTuple):
     threshold: float | None  # accept a risk up to this; None if nothing is certified
     accepted: int  # of the certifying images, at that threshold
     errors: int
-    wanted: int = 0  # if nothing is certified: roughly how many certifying images would do
+    wanted: int = 0  # if nothing is certified: about how many would do; 0 if far more
 
 
 def certify(pilot: Outcomes, tested: Outcomes, level: Level) -> Certificate:
@@ -80,5 +80,5 @@ def certify(pilot: Outcomes, tested: Outcomes, level: Level) -> Certificate:
         None,
         0,
         0,
-        next((n for n in sizes if expected_p(n).min() <= 1 - level.confidence), sizes[1]),
+        next((n for n in sizes if expected_p(n).min() <= 1 - level.confidence), 0),
     )

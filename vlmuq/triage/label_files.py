@@ -8,17 +8,20 @@ from __future__ import annotations
 import difflib
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from enum import IntEnum
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ..data.images import image_digest, list_images
+from ..data.images import UnreadableImageError, image_digest, list_images
 from ..data.layouts import split_roots
 from ..data.progress import say
 from ..data.sheets import ABSENT, IMAGE_COLUMN, ImageFinder, from_cell, read_columns
 
 # %% auto #0
-__all__ = ['NO_CLASS', 'Label', 'Labels', 'sheet_rows', 'read_labels', 'class_key', 'classes_among', 'class_indices']
+__all__ = ['NO_CLASS', 'Draw', 'Label', 'Labels', 'content_of', 'content_mark', 'sheet_rows', 'gather_labels', 'read_labels',
+           'class_key', 'classes_among', 'class_indices']
 
 # %% ../../nbs/6_triage/06_label_files.ipynb #95143cf3
 NO_CLASS = "none of these"  # the label of an image that belongs to no class
@@ -69,10 +72,18 @@ _NO = {
 }
 
 
+class Draw(IntEnum):
+    "How a labelled image was chosen."
+
+    PICKED = 0
+    GIVEN = 1  # at random, on the user's word
+    AUDITED = 2  # at random, by triage
+
+
 class Label(NamedTuple):
     path: Path
     name: str | None  # None for an audit row that was left unconfirmed
-    random: bool
+    draw: Draw
     where: str  # for messages
 
 
@@ -90,7 +101,7 @@ def _is_true(cell: str, column: str, where: str) -> bool:
 def _from_folder(folder: Path) -> Labels:
     files = [(root, file) for root in split_roots(folder) for file in list_images(root)]
     rows = [
-        Label(file, file.relative_to(root).parts[0], True, str(file))
+        Label(file, file.relative_to(root).parts[0], Draw.GIVEN, str(file))
         for root, file in files
         if file.parent != root
     ]
@@ -101,32 +112,60 @@ def _from_folder(folder: Path) -> Labels:
     return Labels(rows, [])
 
 
-def _find(name: str, file: Path, find: ImageFinder, is_ours: bool, where: str) -> Path:
-    "In the folder being triaged, or else from the label file's own folder."
-    found, beside = find.matches(name), file.parent / Path(name.replace("\\", "/")).expanduser()
-    if not beside.is_file() or (is_ours and found):
-        return find(name, where)
-    if found and all(image_digest(beside) != image_digest(other) for other in found):
-        raise ValueError(
-            f"{where}: {name!r} could be {beside} or {min(found)}. Write its full path."
-        )
-    return beside
-
-
 class _Row(NamedTuple):
     where: str
     path: str
     label: str
     confirmed: bool
     sample: str | None  # the audit sample that it is in
+    content: str
+
+
+def content_of(path: Path) -> str:
+    "A hash of the file; or its name, if it cannot be opened."
+    try:
+        return image_digest(path)
+    except UnreadableImageError:
+        return str(path)
+
+
+def content_mark(content: str) -> str:
+    return f"h{content[:12]}"  # the letter stops a spreadsheet from reading a number
+
+
+def _find(row: _Row, file: Path, find: ImageFinder, by_mark: Callable[[], dict[str, Path]]) -> Path:
+    "In the folder being triaged, or else from the label file's own folder."
+    found, beside = (
+        find.matches(row.path),
+        file.parent / Path(row.path.replace("\\", "/")).expanduser(),
+    )
+    if row.content not in ("", ABSENT):
+        same = (path for path in (*found, beside) if content_mark(content_of(path)) == row.content)
+        if path := next(same, None) or by_mark().get(row.content):
+            return path
+        raise ValueError(
+            f"{row.where}: the image that was labelled as {row.path!r} is not in {find.folder}. "
+            "Put the sheet in the folder that it was made from, or clear the row's content cell "
+            "if the image was edited."
+        )
+    if not beside.is_file():
+        return find(row.path, row.where)
+    if found and all(content_of(beside) != content_of(other) for other in found):
+        raise ValueError(
+            f"{row.where}: {row.path!r} could be {beside} or {min(found)}. Write its full path."
+        )
+    return beside
 
 
 def sheet_rows(file: Path) -> tuple[list[_Row], bool]:
     "The rows of a label file, and whether it has the columns of triage's own output."
-    optional = ("confirmed",), ("audit",), ("audit_sample",), ("review",)
+    optional = ("confirmed",), ("audit",), ("audit_sample",), ("review",), ("content",)
     rows, is_ours = [], False
     for line, cells in read_columns(file, IMAGE_COLUMN, _LABEL_COLUMN, optional=optional):
-        (path, label, confirmed, audit, sample, review), where = cells, f"{file}, line {line}"
+        (path, label, confirmed, audit, sample, review, content), where = (
+            cells,
+            f"{file}, line {line}",
+        )
         if confirmed == ABSENT and (audit, review) != (ABSENT, ABSENT):
             raise ValueError(
                 f"{file} looks like triage's output without its column confirmed, so people's "
@@ -140,7 +179,14 @@ def sheet_rows(file: Path) -> tuple[list[_Row], bool]:
             )
         drawn = _is_true(audit, "audit", where) if is_ours else counts
         rows.append(
-            _Row(where, from_cell(path), from_cell(label), counts, sample if drawn else None)
+            _Row(
+                where,
+                from_cell(path),
+                from_cell(label),
+                counts,
+                (sample if is_ours else "given") if drawn else None,
+                content,
+            )
         )
     return rows, is_ours
 
@@ -173,18 +219,43 @@ def _from_sheet(file: Path, find: ImageFinder) -> Labels:
         )
     finished = _finished_samples(rows, file)
     used = [row for row in rows if row.confirmed or row.sample in finished]
-    return Labels(
-        [
-            Label(
-                _find(row.path, file, find, is_ours, row.where),
-                row.label if row.confirmed else None,
-                row.sample in finished,
-                row.where,
+    draws: dict[str | None, Draw] = {
+        name: Draw.GIVEN if name.startswith("given") else Draw.AUDITED for name in finished
+    }
+    by_mark = cache(lambda: {content_mark(content_of(path)): path for path in find.files.values()})
+    labels = [
+        Label(
+            _find(row, file, find, by_mark),
+            row.label if row.confirmed else None,
+            draws.get(row.sample, Draw.PICKED),
+            row.where,
+        )
+        for row in used
+    ]
+    return Labels(labels, [row.label for row in rows if row.label and not row.confirmed])
+
+
+def gather_labels(sources: Sequence[Path], find: ImageFinder) -> tuple[dict[str, Label], list[str]]:
+    """A label for each image's content, where the last source wins; and the classes mentioned
+    besides."""
+    known, mentioned = dict[str, Label](), list[str]()
+    for source in sources:
+        labels, own = read_labels(source, find), dict[str, Label]()
+        for row in labels.rows:
+            key = content_of(row.path)
+            if row.name and class_key(row.name) != class_key(
+                (other := own.setdefault(key, row)).name or ""
+            ):
+                raise ValueError(
+                    f"One image has two labels: {other.name!r} ({other.where}) and {row.name!r} "
+                    f"({row.where})."
+                )
+            earlier = known.get(key, row)
+            known[key] = row._replace(
+                name=row.name or earlier.name, draw=max(row.draw, earlier.draw)
             )
-            for row in used
-        ],
-        [row.label for row in rows if row.label and not row.confirmed],
-    )
+        mentioned += labels.mentioned
+    return known, mentioned
 
 
 def read_labels(source: str | Path, find: ImageFinder) -> Labels:
@@ -195,7 +266,9 @@ def read_labels(source: str | Path, find: ImageFinder) -> Labels:
 
 # %% ../../nbs/6_triage/06_label_files.ipynb #50b4842c
 def class_key(name: str) -> str:
-    return "".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").split())
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()).rstrip(
+        "."
+    )
 
 
 def classes_among(names: Iterable[str]) -> list[str]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import csv
 import io
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
@@ -31,17 +32,20 @@ class Row:
     confirmed: bool = False
     label_next: bool = False
     audit_sample: str = ""
+    content: str = ""
 
 
 def mark_audit(rows: Sequence[Row], keys: Sequence[str], size: int) -> None:
-    "Name the earlier random sample, and draw a new one of `size` from the other images."
-    earlier = [row for row in rows if row.audit]
+    """Draw a new sample of `size` from the images in none so far, and add each sample's size to its
+    name."""
     others = {key: row for key, row in zip(keys, rows, strict=True) if not row.audit}
     # Confirmed rows may be drawn too: leaving out the hard ones would flatter the model.
     drawn = [others[key] for key in sorted(others, key=lambda key: digest("audit", key))[:size]]
-    for name, sample in ("earlier", earlier), ("new", drawn):
-        for row in sample:
-            row.audit, row.audit_sample = True, f"{name} {len(sample)}"
+    for row in drawn:
+        row.audit, row.audit_sample = True, "new"
+    sizes = Counter(row.audit_sample for row in rows)
+    for row in rows:
+        row.audit_sample += f" {sizes[row.audit_sample]}" * row.audit
 
 
 def mark_label_next(rows: Sequence[Row], priority: Mapping[int, float], count: int = 50) -> None:

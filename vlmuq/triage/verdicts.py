@@ -55,7 +55,7 @@ def _too_few(level: Level, n_random: int) -> Finding:
         "too few labels",
         f"Nothing is guaranteed, so everything goes to review. Showing {_promise(level)} takes "
         f"at least {labels_needed(level)} randomly drawn labels, and there are {n_random}: "
-        f"{more} more are needed, and a few hundred work better.",
+        f"{more} more are needed, and more than that work better.",
         more_labels=more,
     )
 
@@ -88,14 +88,14 @@ def _describe(shift: Shift, names: Sequence[str]) -> str:
 
 
 def with_labels(
-    rule: Rule, shift: Shift | None, level: Level, n_random: int, names: Sequence[str]
+    rule: Rule, kappa: float, shift: Shift | None, level: Level, n_random: int, names: Sequence[str]
 ) -> Finding:
     threshold, accepted, errors, wanted = rule.certificate
     if not len(rule.held):
         return _too_few(level, n_random)
-    if rule.kappa < NEAR_CHANCE:
+    if kappa < NEAR_CHANCE:
         message = (
-            f"The model is near chance on these labels (kappa {rule.kappa:.2f}), so everything "
+            f"The model is near chance on these labels (kappa {kappa:.2f}), so everything "
             "goes to review. Check that the labels belong to their images, and that the classes "
             "differ to the eye."
         )
@@ -107,6 +107,13 @@ def with_labels(
             "the new images."
         )
         return Finding("shifted", message, more_labels=max(n_random, labels_needed(level)))
+    if threshold is None and not wanted:
+        message = (
+            f"The model is not accurate enough to show {_promise(level)}, so everything goes to "
+            f"review. It improves with labels, so {n_random} more may do; if not, raise the max "
+            "error."
+        )
+        return Finding("not certified", message, more_labels=n_random)
     if threshold is None:
         more = 2 * (wanted - len(rule.held))
         message = (
@@ -115,7 +122,8 @@ def with_labels(
         )
         return Finding("not certified", message, more_labels=more)
     message = (
-        f"Guaranteed: {_promise(level)}, among the accepted images, if the labels were drawn at "
+        f"Guaranteed: {_promise(level)}, among the distinct accepted images, if the labels were "
+        "drawn at "
         f"random from images like these. Of {len(rule.held):,} labels that nothing was fitted "
         f"on, {accepted:,} were accepted, {errors} of them wrongly."
     )
