@@ -105,6 +105,14 @@ def test_the_second_opinion_beats_mcm_and_reloads(train, test, tmp_path):
     assert abs(risk.mean() - test.wrong.float().mean()) < 0.04
 
 
+def test_a_class_without_labels_keeps_clips_odds():
+    risk, named = (
+        SecondOpinion().fit(TRAIN.take(TRAIN.labels > 0)).risk(TEST),
+        TEST.guess.numpy() == 0,
+    )
+    np.testing.assert_allclose(risk[named], Mcm().risk(TEST)[named], atol=1e-9)
+
+
 def test_other_prompts_or_encoders_are_refused():
     model = SecondOpinion().fit(TRAIN.take(slice(100)))
     with pytest.raises(ValueError, match="same encoders"):

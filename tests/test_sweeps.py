@@ -77,7 +77,9 @@ def test_a_diverged_seed_is_named(tiny, monkeypatch):
         return run_epoch(self, number)
 
     monkeypatch.setattr(Trainer, "run_epoch", fragile)
-    assert "map, seed 0, diverged" in run(**tiny, methods="map", seeds=2).table
+    report = run(**tiny, methods="map", seeds=2)
+    assert "map, seed 0, diverged" in report.table
+    assert "(map 1), without 1 that diverged" in report.files[2].read_text()
 
 
 def test_every_gpu_gets_jobs(monkeypatch):
@@ -91,6 +93,14 @@ def killed_once(mark, device):
     if not mark.exists():
         mark.touch()
         os.kill(os.getpid(), signal.SIGKILL)
+    return device
+
+
+def timed_out_once(mark, device):
+    if not mark.exists():
+        mark.touch()
+        os.kill(os.getpid(), signal.SIGUSR2)  # what Slurm sends as the time runs out
+        time.sleep(60)
     return device
 
 
@@ -163,5 +173,10 @@ def test_a_sweep_gives_one_table_wherever_it_runs(tiny, slurm, tmp_path):
     here = run(**values).table
     assert run(**values | {"out_dir": tmp_path / "on_slurm"}, cluster="slurm:time=5").table == here
     assert run(**values, force=True, workers=2).table == here
-    killed = {"a": partial(killed_once, tmp_path / "a")}
-    assert jobs.run_jobs(killed, "cpu", "slurm", logs=tmp_path / "logs") == {"a": "cpu"}
+    cut_off = {
+        "a": partial(killed_once, tmp_path / "a"),
+        "b": partial(timed_out_once, tmp_path / "b"),
+    }
+    assert jobs.run_jobs(
+        cut_off, "cpu", "slurm:time=1,signal_delay_s=1", logs=tmp_path / "logs"
+    ) == {"a": "cpu", "b": "cpu"}

@@ -44,6 +44,15 @@ class AblationStudy(FunctionSpaceStudy):
         # On training images the penalty fights the data, as it does in FS-EB.
         return (0.003, 0.01, 0.03, 0.1) if method == "vlm_rand" else VlmFsEb.strengths
 
+    def _training_inputs(self, method: str) -> dict[str, Any]:
+        inputs, bench = super()._training_inputs(method), self.bench
+        if method in ("vlm_rand", "vlm_mean"):  # these call the encoder, even with a context file
+            return inputs | {
+                "encoder": bench.encoder.fingerprint,
+                "context_size": bench.context_size,
+            }
+        return inputs
+
     def _opinion(self) -> NDArray[np.float32]:
         bench, clip = self.bench, ClipEncoder(self.parameters.encoder, self.device)
         if not bench.named:

@@ -26,6 +26,7 @@ class Stage(NamedTuple):
     n_classes: int
     side: int  # at which images are altered
     seed: int
+    n_labels: int  # of the smallest fold
 
 
 class Arm(NamedTuple):
@@ -130,7 +131,7 @@ def _ablation(stage: Stage) -> list[Arm]:
 
 
 def _share(stage: Stage) -> list[Arm]:
-    counts = sorted({max(round(share * len(stage.train)), 2) for share in (0.05, 0.1, 0.2, 0.5, 1)})
+    counts = sorted({max(round(share * stage.n_labels), 2) for share in (0.05, 0.1, 0.2, 0.5, 1)})
     return [Arm(f"labels={n}", stage.train.take(slice(n)), stage.test) for n in counts]
 
 

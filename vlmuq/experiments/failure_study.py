@@ -164,11 +164,14 @@ class FailureStudy(ZeroShotStudy):
                 else [(scored.take(folds != k), scored.take(folds == k)) for k in np.unique(folds)]
             )
             shared = self.outliers, len(self.dataset.class_names), self.dataset.side or 224, seed
+            pairs = [(self.sample(train, self.most_labels), test) for train, test in pairs]
+            fewest = min(len(train) for train, _ in pairs)
             stages = (
                 Stage(
-                    shuffled(self.sample(train, self.most_labels), seed),
+                    shuffled(train, seed),
                     shuffled(test, seed),
                     *shared,
+                    fewest,
                 )
                 for train, test in pairs
             )
@@ -223,7 +226,7 @@ class FailureStudy(ZeroShotStudy):
         return predictor.risk(cases)
 
     def _scores(
-        self, predictor: FailurePredictor, arm: Arm, cases: Cases, risk: Floats
+        self, method: str, predictor: FailurePredictor, arm: Arm, cases: Cases, risk: Floats
     ) -> dict[str, float]:
         outlier, wrong = ~cases.known_truth.any(1).numpy(), cases.wrong.numpy()
         if not arm.against:
@@ -233,7 +236,7 @@ class FailureStudy(ZeroShotStudy):
         scores = {metric.__name__: metric(risk, wrong) for metric in (auroc, fpr95, aurc)}
         if arm.against:
             scores["auroc_outliers"] = auroc(risk, outlier)
-            if isinstance(predictor, EvidenceGate):
+            if isinstance(predictor, EvidenceGate) and method == "dda_static":
                 scores["auroc_outliers_by_density"] = auroc(
                     -predictor.mixture_.log_density(cases.images), outlier
                 )
@@ -251,7 +254,7 @@ class FailureStudy(ZeroShotStudy):
                 skipped[arm.name] = str(error)
                 continue
             risk = self._risk(method, predictor, arm, cases := self._cases(arm.test, method))
-            if not (scores := self._scores(predictor, arm, cases, risk)):
+            if not (scores := self._scores(method, predictor, arm, cases, risk)):
                 skipped[arm.name] = "CLIP is always right, or always wrong, on the images scored."
             for metric, value in scores.items():
                 found[metric, arm.against, arm.name].append(value)

@@ -27,7 +27,7 @@ from .parameters import Parameters
 from .records import Measure, Record
 from .study import Study
 from .tables import bullets, markdown_table
-from .workbench import Workbench
+from .workbench import DEFAULT_OOD, Workbench
 from ..function_space.classifier import METHODS, Classifier
 from ..function_space.methods import Method, VlmFsEb, resident
 from ..function_space.networks import build_network
@@ -88,12 +88,18 @@ class FunctionSpaceStudy(Study):
     def _uses_context(self, method: str) -> bool:
         return self.kind(method) is VlmFsEb
 
-    def __getstate__(self) -> dict[str, Parameters]:
-        return {"parameters": self.parameters.model_copy(update={"budget": self.budget})}
+    def __getstate__(self) -> tuple[Parameters, float]:
+        return self.parameters.model_copy(update={"budget": self.budget}), self.started
 
-    def __setstate__(self, state: dict[str, Parameters]) -> None:
+    def __setstate__(self, state: tuple[Parameters, float]) -> None:
         "A job in another process loads its own data."
-        Study.__init__(self, state["parameters"])
+        Study.__init__(self, state[0])
+        self.started = state[1]
+
+    def fit_of(self, record: Record) -> int:
+        name = self.parameters.dataset
+        asked = DEFAULT_OOD.get(name, ()) if self.parameters.ood is None else self.parameters.ood
+        return -len(set(map(dataset_name, asked)) ^ set(record.inputs["ood"]))
 
     def _training_inputs(self, method: str) -> dict[str, Any]:
         bench = self.bench
@@ -138,8 +144,12 @@ class FunctionSpaceStudy(Study):
         )
         name = digest(self._training_inputs(method), classifier.method.identity(), seed)[:16]
         checkpoint = self.records.out_dir / "checkpoints" / f"{method}-{name}.safetensors"
-        if self.parameters.force:
-            checkpoint.unlink(missing_ok=True)
+        if (
+            self.parameters.force
+            and checkpoint.exists()
+            and checkpoint.stat().st_mtime < self.started
+        ):
+            checkpoint.unlink()  # a newer one is this run's own, from a job that was killed
         names, label = (
             np.array(bench.class_names),
             " ".join([method, *(f"{k}={v}" for k, v in values.items())]),
@@ -184,7 +194,11 @@ class FunctionSpaceStudy(Study):
         read, asked = {name: jobs[name](self.device) for name in done}, self.parameters
         rest = {name: job for name, job in jobs.items() if name not in read}
         return read | run_jobs(
-            rest, self.device, asked.cluster, asked.workers, self.records.out_dir / "slurm"
+            rest,
+            self.device,
+            asked.cluster,
+            asked.workers,
+            self.records.out_dir / "slurm" / self.setting.slug,
         )
 
     def _searches(self, methods: Iterable[str]) -> dict[str, dict[str, Any]]:
@@ -241,7 +255,7 @@ class FunctionSpaceStudy(Study):
                 classifier, checkpoint = self._train(method, values, seed, bench.epochs)
             except DivergedError as error:
                 say(str(error))
-                return [], search
+                return [], search | {"lost": True}
             classifier.save(path)
             checkpoint.unlink(missing_ok=True)
         classifier = Classifier.load(path, device=self.device)
@@ -324,6 +338,7 @@ class FunctionSpaceStudy(Study):
         return [found[name] for name in runs]
 
     def draw(self, records: Sequence[Record]) -> tuple[str, list[Path]]:
+        everything = records
         lost = [
             f"{r.method}, seed {r.seed}, diverged, and is not in the mean."
             for r in records
@@ -332,7 +347,7 @@ class FunctionSpaceStudy(Study):
         if not (records := [record for record in records if record.measures]):
             return bullets(lost), []
         asked = [*map(dataset_name, self.parameters.ood or ())]
-        table = markdown_table(records, self.methods, self.published)
+        table = markdown_table(everything, self.methods, self.published)
         table += f"\n\n{bullets(notes(records, bool(self.published), asked) + lost)}"
         paths = [self.save_figure(figure, name) for name, figure in figures(records).items()]
         return table, paths + list(self.folder.glob("context_samples.png"))

@@ -6,11 +6,14 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -33,8 +36,15 @@ def local_devices(device: str, workers: int | None) -> list[str]:
     return [f"cuda:{index % count}" if count > 1 else device for index in range(workers or count)]
 
 
+def _die_with(parent: BaseProcess) -> None:
+    parent.join()
+    os._exit(1)
+
+
 def _attempt(job: Callable[[str], Result], device: str, threads: int) -> Result | Exception:
     torch.set_num_threads(threads)
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
     try:
         return job(device)
     except Exception as error:  # handed back, so that it is not taken for a kill
@@ -71,6 +81,21 @@ def _slurm_settings(cluster: str, device: str) -> dict[str, Any]:
     return usual | ({} if device == "cpu" else {"gpus_per_node": 1}) | given
 
 
+def _wait_for(array: str, note: Path) -> None:
+    "By squeue, which works where accounting is off and submitit would wait for ever."
+    note.write_text(array)
+    pause, ask = 1.0, ["squeue", "--me", "-h", "-o", "%F"]
+    try:
+        while (
+            queue := subprocess.run(ask, capture_output=True, text=True)
+        ).returncode or array in queue.stdout.split():
+            time.sleep(pause := min(1.2 * pause, 60))
+    except KeyboardInterrupt:
+        subprocess.run(["scancel", array])
+        raise
+    note.unlink(missing_ok=True)
+
+
 def _on_slurm(
     jobs: Mapping[str, Callable[[str], Result]], cluster: str, device: str, logs: Path
 ) -> dict[str, Result | Exception]:
@@ -78,6 +103,9 @@ def _on_slurm(
         import submitit
     except ImportError as error:
         raise ImportError('Slurm needs submitit: in the clone, pip install ".[slurm]".') from error
+    if (note := logs / "running").exists():
+        say("Waiting for the jobs of an earlier run that was cut off.")
+        _wait_for(note.read_text(), note)
     try:
         executor = submitit.SlurmExecutor(logs)
         executor.update_parameters(**(settings := _slurm_settings(cluster, device)))
@@ -89,24 +117,18 @@ def _on_slurm(
     except RuntimeError as error:
         raise OSError(f"Slurm did not take the jobs: {error}") from error
     say(f"Sent {len(sent)} jobs to Slurm. Their logs are in {logs}.")
-    array, pause = next(iter(sent.values())).job_id.partition("_")[0], 1.0
-    try:
-        # By squeue, which works where accounting is off and submitit would wait for ever.
-        while (
-            queue := subprocess.run(
-                ["squeue", "--me", "-h", "-o", "%F"], capture_output=True, text=True
-            )
-        ).returncode or array in queue.stdout.split():
-            time.sleep(pause := min(1.2 * pause, 60))
-    except KeyboardInterrupt:
-        subprocess.run(["scancel", array])
-        raise
-    answers = {
-        name: submitit.core.utils.pickle_load(job.paths.result_pickle)
-        for name, job in sent.items()
-        if job.paths.result_pickle.exists()
+    _wait_for(next(iter(sent.values())).job_id.partition("_")[0], note)
+    utils, files = (
+        submitit.core.utils,
+        {name: job.paths.result_pickle for name, job in sent.items()},
+    )
+    answers = {name: utils.pickle_load(file) for name, file in files.items() if file.exists()}
+    timed_out = utils.UncompletedJobError  # raised inside the job, shortly before its time is up
+    return {
+        name: result
+        for name, (outcome, result) in answers.items()
+        if outcome == "success" and not isinstance(result, timed_out)
     }
-    return {name: result for name, (outcome, result) in answers.items() if outcome == "success"}
 
 
 def run_jobs(

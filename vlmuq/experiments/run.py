@@ -97,8 +97,14 @@ def _report(study: Study, records: Sequence[Record]) -> Report:
     files = [write_text(study.folder / "table.md", table)]
     if any(record.measures for record in records):
         cells = summary(records, study.methods, study.published)
-        seeds = ", ".join(map(str, sorted({record.seed for record in records})))
-        caption = f"{title}. Mean and sd over seeds {seeds}; best in bold, second underlined"
+        counts = cells.groupby("method", sort=False)["seeds"].max()
+        seeds = ", ".join(f"{method} {count}" for method, count in counts.items() if count)
+        lost = sum(record.details.get("lost", False) for record in records)
+        caption = (
+            f"{title}. Mean and sd over seeds ({seeds})"
+            + f", without {lost} that diverged" * bool(lost)
+        )
+        caption += "; best in bold, second underlined"
         caption += "; published figures in brackets." if study.published else "."
         sheet = (
             cells.assign(budget=setting.budget).round(6).to_csv(index=False, lineterminator="\n")
@@ -134,7 +140,9 @@ def redraw(files: Iterable[str | Path]) -> list[Report]:
     kinds: dict[tuple[type[Study], Path], list[tuple[Study, Sequence[Record]]]] = {}
     for study in [_study(parse(read_file(file))) for file in files]:
         stored = [r for r in _current(study.records.all()) if r.setting == study.setting]
-        latest = {(record.method, record.seed): record for record in stored}
+        latest = {
+            (record.method, record.seed): record for record in sorted(stored, key=study.fit_of)
+        }
         records = [latest[m, s] for m in study.methods for s in study.seeds if (m, s) in latest]
         named.setdefault(study.records.out_dir, []).extend(records)
         reports.append(_report(study, records))

@@ -5,6 +5,7 @@
 # %% ../../nbs/experiments/04_study.ipynb #837a63e2
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -38,7 +39,7 @@ class Study(ABC):
     also_uses: ClassVar[tuple[str, ...]] = ()  # its others, beyond those that every study takes
 
     def __init__(self, parameters: Parameters) -> None:
-        self.parameters = parameters
+        self.parameters, self.started = parameters, time.time()
         self.device = best_device(parameters.device)
         self.budget = parameters.budget or ("quick" if self.device == "cpu" else "standard")
         self.records = Records(Path(parameters.out_dir).expanduser(), parameters.force)
@@ -81,6 +82,11 @@ class Study(ABC):
     def published(self) -> Published:
         "The figures that others report for this setting."
         return published_for(self.setting)
+
+    def fit_of(self, record: Record) -> int:
+        """Of several records of one setting, method and seed, a table shows the latest that fits
+        best."""
+        return 0
 
     def save_figure(self, figure: Figure, name: str) -> Path:
         return save_figure(figure, self.folder / f"{name}.png")

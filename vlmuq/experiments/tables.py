@@ -85,7 +85,8 @@ def summary(
 ) -> pd.DataFrame:
     "A row for each cell of a table: mean, sd and count over seeds, rank, and the published figure."
     shared, cells = records[0].setting.variant if records[0].setting else "", []
-    ran = {record.method for record in records}
+    statuses = {r.method: "diverged" for r in records if r.details.get("lost")}
+    statuses |= {r.method: "does not apply" for r in records if not r.details.get("lost")}
     for (variant, metric, against), found in tidy(records).groupby(
         ["variant", "metric", "against"], sort=False
     ):
@@ -104,11 +105,7 @@ def summary(
                 if ranked and ranks.get(method, ranks.max()) < ranks.max()
                 else 0,
                 "published": None if side else (published or {}).get((method, metric, against)),
-                "status": ""
-                if method in means
-                else "does not apply"
-                if method in ran
-                else "not run",
+                "status": "" if method in means else statuses.get(method, "not run"),
             }
             for method in methods
         ]
@@ -125,11 +122,11 @@ def _grid(
     by_method: bool,
 ) -> list[list[str]]:
     def shown(cell: Any) -> str:
-        digits = 3 if abs(cell.mean or 0) < 100 else 0
+        digits = 3 if abs((cell.mean if cell.seeds else cell.published) or 0) < 100 else 0
         figure = (
             marks.get(cell.rank, "%s") % f"{cell.mean:.{digits}f}"
             if cell.seeds
-            else "not run" * (cell.status == "not run")
+            else cell.status.replace("does not apply", "")
         )
         figure += f" {sign} {cell.sd:.{digits}f}" if cell.seeds > 1 else ""
         return figure + (f" ({cell.published:.{digits}f})" if pd.notna(cell.published) else "")

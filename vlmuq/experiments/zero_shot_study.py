@@ -102,6 +102,9 @@ class ZeroShotStudy(Study):
     def needs_factors(self, method: str) -> bool:
         return True
 
+    def fit_of(self, record: Record) -> int:
+        return int(record.details.get("fast", False) == self.parameters.fast)
+
     def further_images(self) -> int:
         "How many images it encodes beyond those scored."
         return 0

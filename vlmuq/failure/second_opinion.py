@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from torch import Tensor
 
+from ..data.progress import say
 from ..data.storage import load_tensors, save_tensors
 from .cases import Cases, FailurePredictor
 from .panel import Panel
@@ -47,6 +48,13 @@ class SecondOpinion(FailurePredictor):
 
     def fit(self, cases: Cases) -> Self:
         self.panel_, held_out = Panel.fit(cases)
+        few = cases.known_truth.sum(0) < 2
+        self.unknown_ = few.nonzero()[:, 0].tolist() if cases.offered is None else []
+        if self.unknown_:
+            say(
+                f"{len(self.unknown_)} classes have under two labels. When CLIP names one, its "
+                "own odds stand."
+            )
         self.scaling_ = _fit_scaling(
             odds_against(held_out, cases.guess), cases.wrong.double().numpy()
         )
@@ -55,7 +63,13 @@ class SecondOpinion(FailurePredictor):
     def risk(self, cases: Cases) -> Floats:
         "The probability that CLIP's guess is wrong."
         slope, offset = self.scaling_
-        risks: Floats = expit(slope * odds_against(self.panel_.logits(cases), cases.guess) + offset)
+        odds = slope * odds_against(self.panel_.logits(cases), cases.guess) + offset
+        # The panel would take a class that it has hardly seen for one that hardly occurs.
+        risks: Floats = expit(
+            np.where(
+                np.isin(cases.guess, self.unknown_), odds_against(cases.logits, cases.guess), odds
+            )
+        )
         return risks
 
     def predict_proba(self, cases: Cases) -> Floats:
@@ -66,7 +80,7 @@ class SecondOpinion(FailurePredictor):
         save_tensors(
             path,
             self.panel_.tensors(),
-            {"scaling": self.scaling_},
+            {"scaling": self.scaling_, "unknown": self.unknown_},
             kind="second opinion",
             version=1,
         )
@@ -76,4 +90,5 @@ class SecondOpinion(FailurePredictor):
         tensors, header = load_tensors(path, kind="second opinion", version=1)
         self = cls()
         self.panel_, self.scaling_ = Panel.from_tensors(tensors), header["scaling"]
+        self.unknown_ = header["unknown"]
         return self

@@ -1,0 +1,10 @@
+# As table_3_4_cifar10.yaml, under the paper's own selection rule. It reuses those trials.
+study: function_space
+dataset: cifar10
+train_fraction: 0.25
+budget: standard
+ood: svhn,corrupted5,corrupted3,corrupted1
+seeds: 1
+methods: vlm_fs_eb,fs_eb,gfsvi
+selection: nll
+out_dir: figures
