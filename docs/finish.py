@@ -26,9 +26,15 @@ def make_self_contained(page: Path) -> None:
     for picture in re.findall(r'src="[./]*\.\./(figures/[^"]+)"', html):
         (SITE / picture).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / picture, SITE / picture)
-    html = html.replace("../figures/", "figures/")
+    html = (
+        html.replace('src="../../figures/', 'src="../figures/')
+        if page.parent != SITE
+        else html.replace('src="../figures/', 'src="figures/')
+    )
     html = re.sub(r'<script[^>]* src="https?://[^>]*></script>', "", html)
     html = re.sub(r"<script[^>]*>define\('jquery'.*?</script>", "", html)
+    # With no repository URL, nbdev's links to the source lead nowhere.
+    html = re.sub(r'<a href="[./]*blob/[^"]*"[^>]*>source</a>', "", html)
     page.write_text(html, encoding="utf-8")
 
 

@@ -6,6 +6,9 @@ format:
   html:
     theme: default # the others fetch fonts from the network
     toc: true
+    code-overflow: wrap
+    tbl-colwidths: false
+    grid: { body-width: 1000px, margin-width: 180px }
     html-math-method: { method: katex, url: katex/ }
 
 website:

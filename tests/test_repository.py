@@ -58,6 +58,12 @@ def test_notebooks_are_valid():
         )
 
 
+def test_the_site_loses_no_prose():
+    for path in (ROOT / "nbs").rglob("[!.]*.ipynb"):
+        first = json.loads(path.read_bytes())["cells"][0]["source"]
+        assert all(line[0] in "#>\n" for line in first), f"Split the first cell of {path}."
+
+
 def test_an_edit_to_a_paired_script_reaches_its_notebook(copy):
     sync = [TOOLS / "jupytext", "--sync", "nbs/run_experiment.ipynb"]
     subprocess.run(sync, cwd=copy, check=True)

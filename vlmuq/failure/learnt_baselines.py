@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Self
 
 import torch
@@ -27,11 +28,7 @@ class _ViluHead(nn.Module):
         self.image_scale, self.text_scale = Whiten(cases.images), Whiten(cases.texts)
         self.image_map, self.text_map = (nn.Parameter(torch.zeros(d, d)) for _ in range(2))
         widths = (3 * d, 512, 256, 128)
-        hidden = [
-            m
-            for a, b in zip(widths, widths[1:], strict=False)
-            for m in (nn.Linear(a, b), nn.ReLU())
-        ]
+        hidden = [m for a, b in pairwise(widths) for m in (nn.Linear(a, b), nn.ReLU())]
         self.mlp = nn.Sequential(*hidden, nn.Linear(128, 1))
 
     def forward(self, cases: Cases) -> Tensor:

@@ -13,7 +13,6 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..data.context_set import ContextSet
@@ -115,7 +114,7 @@ class VlmFsEb(Method):
     taus: tuple[float, float] | None = None  # (tau1, tau2)
     context_batch: int = 32  # M
     # The prior's mean logits, (context images, C). The paper's are zero.
-    mean: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
+    mean: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     def _context(self) -> ContextSet:
         if self.context is None:
