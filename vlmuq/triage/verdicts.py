@@ -55,7 +55,7 @@ def _too_few(level: Level, n_random: int) -> Finding:
         "too few labels",
         f"Nothing is guaranteed, so everything goes to review. Showing {_promise(level)} takes "
         f"at least {labels_needed(level)} randomly drawn labels, and there are {n_random}: "
-        f"{more} more are needed, and more than that work better.",
+        f"{more} more are needed, at the very least.",
         more_labels=more,
     )
 
