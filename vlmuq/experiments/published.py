@@ -17,7 +17,7 @@ __all__ = ['published_for']
 # %% ../../nbs/experiments/17_published.ipynb #6cf0c83b
 def published_for(setting: Setting) -> Published:
     "By method, metric and OOD set. It is empty if nothing comparable is published."
-    unlike = ("encoder=", "scenario=", "network=", "image_size=")
+    unlike = ("encoder=", "scenario=", "network=", "image_size=", "labels=", "images=")
     if setting.budget == "quick" or any(name in setting.variant for name in unlike):
         return {}
     rows = pd.read_csv(ASSETS / "published.csv", keep_default_na=False).itertuples()
