@@ -88,7 +88,8 @@ def test_a_folder_with_labels_is_certified(triage, truth, tmp_path):
     assert {name: from_cell(row["label"]) for name, row in rows.items()} == truth
     assert rows["1.png"]["label"] == "'=grün"
     assert sum(row["review"] == "false" for row in rows.values()) > 320
-    assert triage("again.csv", model="model.safetensors").rows == found.rows
+    triage("again.csv", model="model.safetensors")
+    assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "out.csv").read_bytes()
 
 
 def test_a_second_run_encodes_only_new_images(triage, truth, tmp_path, monkeypatch):

@@ -110,6 +110,7 @@ class Stream:
     @classmethod
     def load(cls, path: str | Path) -> Stream:
         tensors, header = load_tensors(path, kind="stream", version=1)
+        tensors = {name: t.clone() for name, t in tensors.items()}  # alignment decides the rounding
         self = cls(EvidenceGate.from_state(tensors, header), *header["stream"])
         self._waiting, self._lessons = (
             header["waiting"],
