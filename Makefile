@@ -68,5 +68,6 @@ reproduce: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.laplace
 	$(BIN)/python -m benchmarks.encoding

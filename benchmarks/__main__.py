@@ -1,34 +1,29 @@
 """Usage: python -m benchmarks [CASE ...]. Run it on a quiet machine."""
 
 import argparse
-import multiprocessing
 import platform
 import statistics
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pandas as pd
 import torch
 
-from benchmarks import commands, encoding, failure, laplace, training
-from benchmarks.case import Case, Timing
+from benchmarks import commands, encoding, failure, interfaces, laplace, training
+from benchmarks.case import Case, in_fresh_process
 from vlmuq.data.storage import write_text
 
-CASES = {**training.CASES, **encoding.CASES, **laplace.CASES, **failure.CASES, **commands.CASES}
+CASES = {
+    name: case
+    for part in (training, encoding, laplace, failure, commands, interfaces)
+    for name, case in part.CASES.items()
+}
 RESULTS = Path(__file__).parents[1] / "figures" / "benchmarks.csv"
-ROUNDS = 3
-
-
-def in_fresh_process(timing: Timing) -> float:
-    """Neither side inherits the other's caches or allocator settings."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(timing).result()
 
 
 def measure(name: str, case: Case) -> dict[str, str | float]:
     rounds = [
         [in_fresh_process(side) if case.apart else side() for side in (case.baseline, case.ours)]
-        for _ in range(ROUNDS)
+        for _ in range(case.rounds)
     ]
     baseline, ours = map(statistics.median, zip(*rounds, strict=True))
     capability, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()

@@ -1,14 +1,17 @@
 """The shape of a benchmark."""
 
 import atexit
+import multiprocessing
 import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+Result = TypeVar("Result")
 # Sets the work up, warms it, and returns the seconds that one unit of it takes.
 Timing = Callable[[], float]
 
@@ -18,6 +21,7 @@ class Case(NamedTuple):
     baseline: Timing
     ours: Timing
     apart: bool = False  # each side in a fresh process, where one would leave settings to the other
+    rounds: int = 3  # the median is kept
 
 
 @cache
@@ -30,3 +34,9 @@ def seconds(work: Callable[[], object]) -> float:
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def in_fresh_process(work: Callable[[], Result]) -> Result:
+    """The work inherits no caches or allocator settings, and leaves none."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work).result()

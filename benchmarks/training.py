@@ -8,13 +8,15 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.case import Case, seconds
+from benchmarks.plain import SHAPES, plain_network
 from vlmuq.data.context_set import ContextSet
+from vlmuq.data.devices import can_be_fast
+from vlmuq.data.memory import reusing_memory
 from vlmuq.function_space.methods import Task, VlmFsEb
-from vlmuq.function_space.networks import ARCHITECTURES, build_network
+from vlmuq.function_space.networks import build_network
 from vlmuq.function_space.prediction import sample_probabilities
-from vlmuq.function_space.training import Protocol, Trainer, reusing_memory
+from vlmuq.function_space.training import Protocol, Trainer
 
-SHAPES = {"small": (28, 28, 1), "deep": (32, 32, 3)}
 STEPS = {"small": 40, "deep": 8}
 PREDICTED = {"small": 1024, "deep": 256}
 TAU1, TAU2, DECAY = 0.3, 0.003, 0.1
@@ -30,19 +32,6 @@ def inputs(name: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         context,
         nn.functional.normalize(torch.randn(2000, 512)),
     )
-
-
-def plain_network(name: str) -> nn.Sequential:
-    (side, _, channels), (blocks, rate) = SHAPES[name], ARCHITECTURES[name]
-    layers: list[nn.Module] = []
-    for block in blocks:
-        for filters in block:
-            layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.ReLU()]
-            channels = filters
-        layers += [nn.MaxPool2d(2), nn.Dropout(rate)]
-        side //= 2
-    head = nn.Linear(channels * side**2, 128), nn.ReLU(), nn.Dropout(rate), nn.Linear(128, 10)
-    return nn.Sequential(*layers, nn.Flatten(), *head)
 
 
 def plain_step(name: str) -> float:
@@ -67,12 +56,16 @@ def plain_step(name: str) -> float:
     return (time.perf_counter() - start) / STEPS[name]
 
 
-def our_step(name: str) -> float:
+def our_step(name: str, fast: bool = False) -> float:
     images, labels, context, embeddings = inputs(name)
     context_set = ContextSet(context.numpy(), embeddings.numpy())
     method = VlmFsEb(context_set, taus=(TAU1, TAU2), weight_decay=DECAY)
     trainer = Trainer(
-        build_network(name, SHAPES[name], 10), method, Task(images, labels, 10), Protocol(), 0
+        build_network(name, SHAPES[name], 10),
+        method,
+        Task(images, labels, 10),
+        Protocol(fast=fast and can_be_fast("cpu")),
+        0,
     )
     with reusing_memory():  # as Trainer.fit does
         for epoch in range(2):
@@ -107,6 +100,7 @@ CASES = {
     for case, name, plain, ours in [
         ("train_step_small", "small", plain_step, our_step),
         ("train_step_deep", "deep", plain_step, our_step),
+        ("train_step_small_fast", "small", plain_step, partial(our_step, fast=True)),
         ("mc_predict", "small", plain_prediction, our_prediction),
         ("mc_predict_deep", "deep", plain_prediction, our_prediction),
     ]

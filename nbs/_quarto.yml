@@ -12,6 +12,7 @@ format:
     html-math-method: { method: katex, url: katex/ }
 
 website:
+  page-navigation: true
   navbar: { background: primary, search: true }
   sidebar:
     style: floating

@@ -3,4 +3,5 @@ study: function_space
 dataset: colon28
 budget: standard
 ood: pbc28
+fast: true
 out_dir: figures

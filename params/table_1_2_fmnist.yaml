@@ -3,4 +3,5 @@ study: function_space
 dataset: fmnist
 budget: standard
 ood: mnist,notmnist
+fast: true
 out_dir: figures

@@ -3,4 +3,5 @@ study: function_space
 dataset: mnist
 budget: standard
 ood: fmnist,notmnist,corrupted3
+fast: true
 out_dir: figures

@@ -3,4 +3,5 @@ study: function_space
 dataset: fmnist
 train_fraction: 0.25
 budget: standard
+fast: true
 out_dir: figures

@@ -4,4 +4,5 @@ dataset: mnist
 train_fraction: 0.25
 budget: standard
 ood: fmnist,notmnist,corrupted3
+fast: true
 out_dir: figures

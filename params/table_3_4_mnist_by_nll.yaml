@@ -6,4 +6,5 @@ budget: standard
 ood: fmnist,notmnist,corrupted3
 methods: vlm_fs_eb,fs_eb,gfsvi
 selection: nll
+fast: true
 out_dir: figures

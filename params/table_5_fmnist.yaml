@@ -2,4 +2,5 @@
 study: ablation
 dataset: fmnist
 budget: standard
+fast: true
 out_dir: figures

@@ -7,6 +7,7 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 
 from vlmuq.data.context_set import ContextSet
@@ -20,6 +21,7 @@ settings.load_profile("quick")
 def isolated(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("VLMUQ_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.delenv("VLMUQ_DATA", raising=False)
+    torch.manual_seed(0)  # so that no test depends on those before it
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +40,6 @@ def context():
 def tiny_clip(tmp_path_factory):
     """A folder with a very small open_clip model in it."""
     import open_clip
-    import torch
     from safetensors.torch import save_file
 
     config = {
@@ -75,8 +76,6 @@ def serve():
 @pytest.fixture
 def tiny_second(monkeypatch):
     """Coarse pixels, in place of DINOv2."""
-    import torch
-
     from vlmuq.encoders.images import NetworkEncoder
 
     for module in ("triage.estimator", "experiments.zero_shot_study"):

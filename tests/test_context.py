@@ -19,6 +19,7 @@ from vlmuq.data.datasets import load_dataset
 from vlmuq.data.partition import partition
 from vlmuq.data.storage import digest
 from vlmuq.encoders.clip import ClipEncoder
+from vlmuq.experiments.context_command import write_context
 from vlmuq.experiments.run import run
 
 
@@ -252,3 +253,16 @@ def test_the_context_study_scores_held_out_classes_and_reads_no_default_ood_set(
     )
     pictures = run(**asked, ood="none")
     assert not pictures.records[0].measures and pictures.figures[0].exists()
+
+
+def test_references_need_no_labels(demo, tmp_path):
+    images = demo.splits["test"].images[:12, ..., 0]
+    np.savez(tmp_path / "bare.npz", train_images=images[:9], test_images=images[9:])
+    for n, image in enumerate(images):
+        (folder := tmp_path / "flat" / ("train" if n < 9 else "test")).mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.fromarray(image).save(folder / f"{n}.png")
+    for source in ("bare.npz", "flat"):
+        made = write_context(tmp_path / source, tmp_path / "out.npz", 8, encoder="random")
+        assert made.provenance["references"] == digest(images[:9, ..., None])

@@ -10,7 +10,7 @@ from PIL import Image
 
 from vlmuq.cli import main
 from vlmuq.data.images import to_pixels
-from vlmuq.experiments import function_space_study
+from vlmuq.experiments import search
 from vlmuq.experiments.budgets import BUDGETS
 from vlmuq.experiments.function_space_study import FunctionSpaceStudy
 from vlmuq.experiments.parameters import command_for, parse
@@ -107,8 +107,8 @@ def test_a_diverged_trial_is_reported(tiny, monkeypatch):
 
 
 def test_the_papers_search_draws_its_variances(tiny, monkeypatch):
-    every = function_space_study.candidates
-    monkeypatch.setattr(function_space_study, "candidates", lambda *args: every(*args)[:3])
+    every = search.candidates
+    monkeypatch.setattr(search, "candidates", lambda *args: every(*args)[:3])
     report = run(**tiny, budget="paper", methods="vlm_fs_eb", seeds=1, selection="nll")
     assert "taus" in report.table and "3 trials by the rule 'nll'" in report.table
 
@@ -226,3 +226,30 @@ def test_records_of_a_later_format_are_refused(tiny):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
     with pytest.raises(ValueError, match="upgrade vlmuq"):
         run(**tiny, methods="map")
+
+
+def test_a_file_of_the_default_context_set_shares_its_records(tiny, tmp_path, monkeypatch):
+    monkeypatch.setitem(BUDGETS, "quick", BUDGETS["quick"]._replace(context_size=40))
+    tiny |= {"encoder": "random", "context_size": None, "methods": "vlm_fs_eb"}
+    Workbench(parse(tiny), BUDGETS["quick"], "cpu").context.save(tmp_path / "context.npz")
+    assert run(**tiny).records == run(**tiny, context=tmp_path / "context.npz").records
+
+
+def test_a_search_keeps_the_checkpoint_of_a_longer_run(tiny, epochs_run, monkeypatch):
+    monkeypatch.setitem(BUDGETS, "standard", BUDGETS["standard"]._replace(trial_epochs=1))
+    tiny |= {"budget": "standard", "methods": "dropout", "epochs": 4}
+    epochs_run.stop_at = 6  # four trials, and two more epochs of seed 0
+    with pytest.raises(KeyboardInterrupt):
+        run(**tiny, seeds=1)
+    run(**tiny, seeds=[1])
+    epochs_run.clear()
+    run(**tiny, seeds=1)
+    assert len(epochs_run) == 1
+
+
+def test_fast_runs_have_records_of_their_own_and_say_so(tiny, monkeypatch):
+    monkeypatch.setattr("vlmuq.experiments.workbench.can_be_fast", lambda device: True)
+    plain, fast = (run(**tiny, methods="dropout", fast=fast) for fast in (False, True))
+    assert "bfloat16" in fast.table and "bfloat16" not in plain.table
+    nll, fast_nll = (report.records[0].measures[1].value for report in (plain, fast))
+    assert nll != fast_nll == pytest.approx(nll, abs=0.02)

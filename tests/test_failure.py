@@ -4,7 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
-from vlmuq.data.sheets import read_captioned
+from vlmuq.data.captions import read_captioned
 from vlmuq.experiments import failure_study
 from vlmuq.experiments.run import run
 from vlmuq.failure.cases import Cases, caption_cases, toy_cases
@@ -183,3 +183,10 @@ def test_captions_are_cross_fitted_or_split(study, demo, tmp_path):
     )
     data = read_captioned(folder, "pairs")
     assert len(data.splits["test"]) == 9 and "later" not in data.class_names
+
+
+def test_captions_in_blocks_give_the_dense_logits():
+    images, captions = torch.randn(2, 2500, 8, generator=torch.Generator().manual_seed(0))
+    cases = caption_cases(images, captions, batch=300)
+    dense = 100 * cases.images.double() @ cases.texts.double().T
+    torch.testing.assert_close(cases.logits, dense.gather(1, cases.offered))

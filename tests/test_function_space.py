@@ -7,6 +7,7 @@ from PIL import Image
 from torch import nn
 
 from vlmuq.context.recombine import recombine
+from vlmuq.data.context_set import ContextSet
 from vlmuq.function_space.classifier import Classifier
 from vlmuq.function_space.methods import Map, McDropout, Task, VlmFsEb
 from vlmuq.function_space.networks import CheapDropout, build_network
@@ -226,3 +227,19 @@ def test_recombine_is_seeded_and_takes_any_square(shape):
     assert (first.shape, first.dtype) == ((257, *shape[1:]), np.uint8)
     assert np.array_equal(first, recombine(references, 257, seed=1))
     assert not np.array_equal(first, recombine(references, 257, seed=2))
+
+
+def test_an_array_of_paths_is_a_list_of_images(tmp_path):
+    model = Classifier(Map(), protocol=SHORT).fit(IMAGES, LABELS)
+    for n in range(2):
+        Image.fromarray(IMAGES[n]).save(tmp_path / f"{n}.png")
+    assert model.predict(np.array([f"{tmp_path}/{n}.png" for n in range(2)])).tolist() == [
+        "dark",
+        "light",
+    ]
+
+
+def test_a_large_context_pool_gives_distinct_rows_that_follow_the_seed():
+    method = VlmFsEb(ContextSet(np.zeros((150_000, 5, 5), np.uint8), np.ones((150_000, 1))))
+    first, again = (method._draw(3, torch.Generator().manual_seed(0))[0] for _ in range(2))
+    assert torch.equal(first, again) and len(first.unique()) == 96 and first.max() > 100_000

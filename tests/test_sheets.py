@@ -1,6 +1,6 @@
 import pytest
 
-from vlmuq.data.sheets import read_pairs
+from vlmuq.data.captions import read_pairs
 
 CLEAN = 'image,caption\na.jpg,"A café, at night"\nsub/b.png,Two dogs\n'
 

@@ -21,15 +21,18 @@ from vlmuq.function_space.mean_field import FsEb, Mfvi
 from vlmuq.function_space.training import DivergedError, Protocol, Trainer
 
 
+@pytest.mark.parametrize("fast", [False, True])
 @pytest.mark.parametrize("name", ["mfvi", "fs_eb", "gfsvi"])
-def test_a_baseline_learns_resumes_and_reloads(name, context, demo, tmp_path):
+def test_a_baseline_learns_resumes_and_reloads(name, fast, context, demo, tmp_path):
     method = {"mfvi": Mfvi(), "fs_eb": FsEb(context), "gfsvi": Gfsvi(context_batch=4)}[name]
     train = (
         demo.splits["train"].take(demo.splits["train"].labels < 2).take(slice(200)).resized(8, 1)
     )
 
     def fitted(epochs, checkpoint=None):
-        model = Classifier(method, protocol=Protocol(epochs, batch_size=32, learning_rate=0.003))
+        model = Classifier(
+            method, protocol=Protocol(epochs, batch_size=32, learning_rate=0.003, fast=fast)
+        )
         return model.fit(train.images, train.labels, checkpoint=checkpoint)
 
     fitted(1, tmp_path / "checkpoint")

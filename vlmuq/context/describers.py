@@ -14,9 +14,9 @@ import torch
 from PIL.Image import Image
 
 from . import DEFAULT_DESCRIBER
+from ..data.devices import present_device
 from ..data.images import image_digest
 from ..data.storage import cache_dir, digest, model_identity, write_text
-from ..encoders.images import best_device
 from ..encoders.services import RefusedError, Service, data_url
 
 # %% auto #0
@@ -49,7 +49,7 @@ class LocalDescriber(Describer):
 
     def __init__(self, name: str = DEFAULT_DESCRIBER, device: str | None = None) -> None:
         self.name, self.identity = model_identity(name)
-        self._source, self.device = str(Path(name).expanduser()), best_device(device)
+        self._source, self.device = str(Path(name).expanduser()), present_device(device)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:

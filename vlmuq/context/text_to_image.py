@@ -23,10 +23,10 @@ import torch
 from PIL import Image, ImageOps
 
 from .renderers import Order, Rendered, Renderer, gather
+from ..data.devices import present_device
 from ..data.images import Pixels, read_image, to_pixels
 from ..data.progress import progress
 from ..data.storage import cache_dir, digest, model_identity, replacing, write_text
-from ..encoders.images import best_device
 from ..encoders.services import RefusedError, Service, dashscope_service, need
 
 # %% auto #0
@@ -107,7 +107,7 @@ class Diffusers(TextToImage):
         self.name, self.options, self.device = (
             f"diffusers:{name}",
             distilled | options,
-            best_device(device),
+            present_device(device),
         )
 
     @cached_property

@@ -18,7 +18,7 @@ from .layouts import Dataset, Split, read_folder, read_npz
 from .storage import ASSETS
 
 # %% auto #0
-__all__ = ['dataset_name', 'locate', 'load_dataset', 'describe', 'load_ood']
+__all__ = ['dataset_name', 'locate', 'load_dataset', 'one_line_about', 'load_ood']
 
 # %% ../../nbs/data/06_datasets.ipynb #5eb050ca
 _PACKAGED = ("demo", "demo_mnist")
@@ -69,7 +69,7 @@ def load_dataset(source: str | Path, labelled: bool = True) -> Dataset:
     return (read_folder if path.is_dir() else read_npz)(path, dataset_name(source), labelled)
 
 
-def describe(dataset: Dataset) -> str:
+def one_line_about(dataset: Dataset) -> str:
     "One line in which a misread layout shows."
     sizes = ", ".join(f"{len(split):,} {name}" for name, split in dataset.splits.items())
     names = ", ".join(dataset.class_names[:12]) + ", ..." * (len(dataset.class_names) > 12)

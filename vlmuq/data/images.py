@@ -9,7 +9,7 @@ import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from .storage import digest, file_digest
 
 # %% auto #0
-__all__ = ['Pixels', 'ImageLike', 'READER_REVISION', 'MAX_PIXELS', 'UnreadableImageError', 'read_image', 'as_stack', 'to_pixels',
-           'contact_sheet', 'image_digest', 'is_hidden', 'is_image_name', 'list_images']
+__all__ = ['Pixels', 'ImageLike', 'READER_REVISION', 'MAX_PIXELS', 'UnreadableImageError', 'read_image', 'as_stack', 'as_images',
+           'to_pixels', 'contact_sheet', 'image_digest', 'is_hidden', 'is_image_name', 'list_images']
 
 # %% ../../nbs/data/03_images.ipynb #e86deff4
 Pixels: TypeAlias = NDArray[np.uint8]  # (H, W, channels), or a stack of those
@@ -130,6 +130,15 @@ def as_stack(images: NDArray[np.generic], what: str) -> Pixels:
     return np.asarray(stack, dtype=np.uint8)
 
 # %% ../../nbs/data/03_images.ipynb #ede00a2e
+def as_images(images: Any) -> Pixels | list[ImageLike]:
+    "What a user gave as several images: a checked stack of pixels, or else a list."
+    if isinstance(images, str | Path | Image.Image):
+        raise TypeError("Expected a list of images; `list_images` makes one from a folder.")
+    if hasattr(images, "shape") and (array := np.asarray(images)).dtype.kind not in "OU":
+        return as_stack(array, "The images")
+    return list(images)  # by position: a pandas column would be indexed by its labels
+
+
 def to_pixels(images: Iterable[ImageLike], size: int, channels: int) -> Pixels:
     "A stack shaped (N, size, size, channels), decoded one image at a time."
     if isinstance(images, np.ndarray) and images.shape[1:] == (size, size, channels):

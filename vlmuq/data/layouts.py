@@ -9,6 +9,7 @@ import re
 import unicodedata
 import zipfile
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,8 @@ from vlmuq.data.images import (
 from .progress import progress, say
 
 # %% auto #0
-__all__ = ['SPLIT_NAMES', 'Split', 'Dataset', 'as_labels', 'read_arrays', 'read_npz', 'split_roots', 'read_folder']
+__all__ = ['SPLIT_NAMES', 'Split', 'Dataset', 'as_labels', 'positions_of', 'read_arrays', 'read_npz', 'split_roots',
+           'read_folder']
 
 # %% ../../nbs/data/05_layouts.ipynb #3b0441db
 @dataclass(frozen=True)
@@ -79,6 +81,15 @@ def as_labels(labels: Any, count: int, what: str) -> NDArray[Any]:
         raise ValueError(f"{what} must be whole numbers or names, with none missing.")
     flat: NDArray[Any] = labels.astype(str).ravel() if labels.dtype.kind in "SO" else labels.ravel()
     return flat
+
+
+def positions_of(labels: Any, class_names: Sequence[Any], count: int) -> list[int]:
+    "Where each of `count` labels stands among the class names."
+    index = {str(name): position for position, name in enumerate(class_names)}
+    names = as_labels(labels, count, "The labels").astype(str).tolist()
+    if strangers := sorted(set(names) - set(index)):
+        raise ValueError(f"These labels are not among the class names: {strangers[:5]}.")
+    return [index[name] for name in names]
 
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:

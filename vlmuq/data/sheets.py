@@ -13,14 +13,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from .images import is_image_name, list_images
-from .layouts import SPLIT_NAMES, Dataset, Split
 
 # %% auto #0
-__all__ = ['ABSENT', 'IMAGE_COLUMN', 'NoHeaderError', 'read_columns', 'name_within', 'ImageFinder', 'read_pairs',
-           'read_captioned', 'as_cell', 'from_cell']
+__all__ = ['ABSENT', 'IMAGE_COLUMN', 'NoHeaderError', 'read_columns', 'name_within', 'ImageFinder', 'as_cell', 'from_cell']
 
 # %% ../../nbs/data/09_sheets.ipynb #40481cff
 ABSENT = "\0"  # the cell of an optional column that the file lacks
@@ -133,49 +129,6 @@ class ImageFinder:
         if len(found := self.matches(name)) != 1:
             raise ValueError(f"{where}: {len(found)} images in {self.folder} match {name!r}.")
         return next(iter(found))
-
-
-def read_pairs(folder: str | Path, captions: str | Path) -> list[tuple[Path, str]]:
-    "Image and caption for each row of a CSV file. An image may have several rows."
-    find, pairs = ImageFinder(folder), []
-    for line, (name, caption) in read_columns(
-        captions, IMAGE_COLUMN, ("caption", "text", "comment")
-    ):
-        image = find(name, f"{captions}, line {line}")
-        if not caption:
-            raise ValueError(f"{captions}, line {line}: the caption is empty.")
-        pairs.append((image, caption))
-    if not pairs:
-        raise ValueError(f"{captions} has no rows below its header.")
-    return pairs
-
-
-def read_captioned(folder: Path, name: str) -> Dataset:
-    """A folder with `captions.csv`, and perhaps `splits.csv`. Each image's first caption is its
-    class."""
-    firsts: dict[Path, str] = {}
-    for image, caption in read_pairs(folder, folder / "captions.csv"):
-        firsts.setdefault(image, caption)
-    places = dict.fromkeys(firsts, "all")
-    if (file := folder / "splits.csv").exists():
-        find, places = ImageFinder(folder), {}
-        for line, (written, split) in read_columns(file, IMAGE_COLUMN, ("split",)):
-            if _folded(split) not in SPLIT_NAMES:
-                raise ValueError(f"{file}, line {line}: {split!r} is not train, val or test.")
-            places[find(written, f"{file}, line {line}")] = SPLIT_NAMES[_folded(split)]
-        if strays := [image.name for image in firsts if image not in places]:
-            raise ValueError(f"{file} gives no split for {strays[0]}.")
-    whole, parts = (
-        Split(np.array([*firsts]), np.arange(len(firsts))),
-        np.array([places[image] for image in firsts]),
-    )
-    return Dataset(
-        name,
-        [*firsts.values()],
-        {str(part): whole.take(parts == part) for part in np.unique(parts)},
-        3,
-        None,
-    )
 
 # %% ../../nbs/data/09_sheets.ipynb #48cd804d
 _UNSAFE = re.compile(

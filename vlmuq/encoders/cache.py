@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.memory import reusing_memory
 from ..data.progress import progress, say
 from ..data.storage import digest, load_tensors, save_tensors
 
@@ -57,7 +58,7 @@ class FeatureCache:
         position = {key: index for index, key in enumerate(keys)}
         found = self._read(set(position))
         missing = [key for key in position if key not in found]
-        with progress(label, len(position), "input", initial=len(found)) as bar:
+        with reusing_memory(), progress(label, len(position), "input", initial=len(found)) as bar:
             for start in range(0, len(missing), self.shard_size):
                 shard, batches = missing[start : start + self.shard_size], []
                 for offset in range(0, len(shard), batch_size):
@@ -95,7 +96,7 @@ class FeatureCache:
 
     def _read(self, wanted: set[str]) -> dict[str, tuple[Tensor, Tensor]]:
         rows_of: dict[str, dict[str, int]] = {}
-        for key in wanted & self.known():
+        for key in wanted if wanted <= self._places.keys() else wanted & self.known():
             name, row = self._places[key]
             rows_of.setdefault(name, {})[key] = row
         found: dict[str, tuple[Tensor, Tensor]] = {}

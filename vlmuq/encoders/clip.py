@@ -14,13 +14,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL.Image import Image
+from torch.overrides import TorchFunctionMode
 
+from ..data.devices import can_be_fast, present_device
 from ..data.images import ImageLike
 from ..data.progress import say
 from ..data.storage import digest
 from . import DEFAULT_ENCODER
 from .cache import Features
-from .images import CachedEncoder, can_be_fast, present_device
+from .images import CachedEncoder
 from .towers import image_tower, text_tower
 from .weights import find_weights, without_asking
 
@@ -42,6 +44,15 @@ def images_a_second(device: str) -> float:
     return 7 * min(torch.get_num_threads(), 8) if device == "cpu" else 300
 
 
+class _NoInitialWeights(TorchFunctionMode):
+    "Drawing weights that are about to be overwritten is a third of the time to load a model."
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in ("normal_", "uniform_", "kaiming_uniform_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
 class ClipEncoder(CachedEncoder):
     "A trained open_clip model behind the feature cache."
 
@@ -55,8 +66,7 @@ class ClipEncoder(CachedEncoder):
         self.device = present_device(device)
         self.fast = fast and can_be_fast(self.device)
         try:
-            # Building a model draws its initial weights.
-            with torch.random.fork_rng(devices=[]), without_asking(weights):
+            with torch.random.fork_rng(devices=[]), _NoInitialWeights(), without_asking(weights):
                 model, self._preprocess = open_clip.create_model_from_pretrained(
                     weights.model, weights.tag, force_quick_gelu=weights.quick_gelu
                 )

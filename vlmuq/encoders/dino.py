@@ -14,10 +14,11 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
 
-from ..data.storage import digest
+from ..data.devices import can_be_fast, present_device
+from ..data.storage import digest, model_identity
 from . import SECOND_ENCODER
 from .cache import Features
-from .images import CachedEncoder, best_device, can_be_fast
+from .images import CachedEncoder
 
 # %% auto #0
 __all__ = ['DinoEncoder']
@@ -46,10 +47,8 @@ class DinoEncoder(CachedEncoder):
         side: int = 140,
     ) -> None:
         files = [_model_file(name, file) for file in ("config.json", "model.safetensors")]
-        self.name = (
-            Path(name).expanduser().resolve().name if Path(name).expanduser().is_dir() else name
-        )
-        self.device, self.side, self._folder = best_device(device), side, files[1].parent
+        self.name = model_identity(name)[0]
+        self.device, self.side, self._folder = present_device(device), side, files[1].parent
         self.fast = fast and can_be_fast(self.device)
         self.fingerprint = digest(*(file.read_bytes() for file in files), side, self.fast)
 

@@ -5,53 +5,46 @@
 # %% ../../nbs/encoders/00_images.ipynb #cdac1b5d
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL.Image import Image
+from PIL.Image import DecompressionBombWarning, Image
 from torch import nn
 
 from vlmuq.data.images import (
     READER_REVISION,
     ImageLike,
-    as_stack,
+    as_images,
     image_digest,
     read_image,
     to_pixels,
 )
-from ..data.progress import say
 from ..data.storage import cache_dir, digest
 from .cache import FeatureCache, Features
 
 # %% auto #0
-__all__ = ['best_device', 'present_device', 'can_be_fast', 'CachedEncoder', 'NetworkEncoder']
+__all__ = ['Result', 'in_threads', 'CachedEncoder', 'NetworkEncoder']
 
 # %% ../../nbs/encoders/00_images.ipynb #7cec9c9f
-def best_device(device: str | None = None) -> str:
-    "`device`, or else CUDA where there is one."
-    return device or ("cuda" if torch.cuda.is_available() else "cpu")
+Result = TypeVar("Result")
 
 
-def present_device(device: str | None = None) -> str:
-    "As `best_device`, but it must be on this machine."
-    device = best_device(device)
-    if device.startswith("cuda") and (torch.device(device).index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"There is no device {device} here: use cpu.")
-    return device
-
-
-def can_be_fast(device: str) -> bool:
-    "Whether this is a processor that multiplies in bfloat16. Elsewhere it would be slower."
-    found = torch.cpu.get_capabilities() if device == "cpu" else {}
-    if not (able := any(found.get(name) for name in ("avx512_bf16", "amx_bf16"))):
-        say("fast needs a processor with AVX-512 BF16 or AMX: encoding in float32.")
-    return able
+def in_threads(read: Callable[[int], Result], positions: Iterable[int]) -> list[Result]:
+    "`read` for each position, on the cores that the model is not using meanwhile."
+    # Threads share the warning filters, so the reader's own filter is held for them all.
+    with (
+        warnings.catch_warnings(action="ignore", category=DecompressionBombWarning),
+        ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool,
+    ):
+        return list(pool.map(read, positions))
 
 
 class CachedEncoder(ABC):
@@ -90,15 +83,13 @@ class CachedEncoder(ABC):
         self, images: Iterable[ImageLike] | NDArray[Any], keys: Sequence[str] | None = None
     ) -> Features:
         "Features of files, Pillow images or uint8 arrays. `keys` saves hashing them again."
-        if isinstance(images, str | Path | Image):
-            raise TypeError("encode_images takes a list of images; `list_images` makes one.")
-        if isinstance(images, np.ndarray) and images.dtype.kind not in "OU":
-            images = as_stack(images, "The images")
-        listed = list(images)  # by position: a pandas column would be indexed by its labels
+        listed = as_images(images)
 
         def compute(positions: list[int]) -> Features:
             return self.forward(
-                [self.prepare(read_image(listed[i], self.decoded_side)) for i in positions]
+                in_threads(
+                    lambda i: self.prepare(read_image(listed[i], self.decoded_side)), positions
+                )
             )
 
         keys = keys or [image_digest(image) for image in listed]

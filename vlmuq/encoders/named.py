@@ -45,9 +45,10 @@ class DashScopeEncoder(CachedEncoder):
         return Features(embeddings, embeddings[:, :0])
 
 
-def load_encoder(name: str, device: str | None = None) -> CachedEncoder:
+def load_encoder(name: str, device: str | None = None, fast: bool = False) -> CachedEncoder:
     "The encoder of that name."
     service, _, model = name.partition(":")
     if service.lower() == "dashscope":
         return DashScopeEncoder(model) if model else DashScopeEncoder()
-    return (DinoEncoder if "dinov2" in Path(name).name.lower() else ClipEncoder)(name, device)
+    kind = DinoEncoder if "dinov2" in Path(name).name.lower() else ClipEncoder
+    return kind(name, device, fast=fast)

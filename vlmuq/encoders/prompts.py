@@ -13,10 +13,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 # %% auto #0
-__all__ = ['TEMPLATE', 'as_words', 'prompts', 'zero_shot_logits']
+__all__ = ['TEMPLATE', 'WORDINGS', 'as_words', 'prompts', 'zero_shot_logits']
 
 # %% ../../nbs/encoders/05_prompts.ipynb #5d376e9e
 TEMPLATE = "a photo of a {}."
+WORDINGS = (  # for the methods that ask the same thing in several ways
+    TEMPLATE,
+    "an image of a {}.",
+    "a low resolution photo of a {}.",
+    "a close-up photo of the {}.",
+    "a blurry photo of the {}.",
+    "a picture showing {}.",
+    "a photo of the small {}.",
+    "{}",
+)
 
 
 def as_words(name: str) -> str:

@@ -12,9 +12,10 @@ import torch
 from torch import Tensor
 
 from ..data.images import ImageLike, UnreadableImageError, image_digest, read_image
+from ..data.memory import reusing_memory
 from ..data.progress import progress
 from .cache import Features
-from .images import CachedEncoder
+from .images import CachedEncoder, in_threads
 
 # %% auto #0
 __all__ = ['Encoded', 'encode_together']
@@ -48,29 +49,31 @@ def encode_together(
         except UnreadableImageError as error:
             problems[row] = error.reason
     known = [encoder.image_cache.known() for encoder in encoders]
-    new = list(
-        {
-            key: row for row, key in keys.items() if any(key not in stored for stored in known)
-        }.items()
-    )
-    with progress("Encoding images", len(new), "image") as bar:
+    new = list({key: row for row, key in keys.items() if any(key not in k for k in known)}.values())
+
+    def prepare(row: int) -> list[Any]:
+        "For each encoder, its input, or None if it needs none."
+        try:
+            opened = {
+                side: read_image(images[row], side) for side in {e.decoded_side for e in encoders}
+            }
+        except UnreadableImageError as error:
+            unreadable[keys[row]] = error.reason
+            return [None] * len(encoders)
+        return [
+            None if keys[row] in stored else encoder.prepare(opened[encoder.decoded_side])
+            for encoder, stored in zip(encoders, known, strict=True)
+        ]
+
+    with reusing_memory(), progress("Encoding images", len(new), "image") as bar:
         for start in range(0, len(new), chunk):
-            prepared: list[dict[str, Any]] = [{} for _ in encoders]
-            for key, row in new[start : start + chunk]:
-                try:
-                    opened = {
-                        side: read_image(images[row], side)
-                        for side in {e.decoded_side for e in encoders}
-                    }
-                except UnreadableImageError as error:
-                    unreadable[key] = error.reason
-                    continue
-                for encoder, stored, waiting in zip(encoders, known, prepared, strict=True):
-                    if key not in stored:
-                        waiting[key] = encoder.prepare(opened[encoder.decoded_side])
-            for encoder, waiting in zip(encoders, prepared, strict=True):
-                _store(encoder, waiting)
-            bar.update(min(chunk, len(new) - start))
+            rows = new[start : start + chunk]
+            for encoder, *inputs in zip(encoders, *in_threads(prepare, rows), strict=True):
+                _store(
+                    encoder,
+                    {keys[row]: x for row, x in zip(rows, inputs, strict=True) if x is not None},
+                )
+            bar.update(len(rows))
     problems |= {row: unreadable[key] for row, key in keys.items() if key in unreadable}
     rows = [row for row in keys if row not in problems]
     readable, their_keys = [images[row] for row in rows], [keys[row] for row in rows]

@@ -77,9 +77,22 @@ class _ClassTokenOnly(nn.Module):
         return last
 
 
+class _QuickGelu(nn.Module):
+    "OpenAI's activation, to the same bits, with one temporary array in place of three."
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return (1.702 * hidden).sigmoid_().mul_(hidden)
+
+
+def _lighten(model: Any) -> None:
+    for module in list(model.modules()):
+        if type(getattr(module, "gelu", None)).__name__ == "QuickGELU":
+            module.gelu = _QuickGelu()
+
+
 def image_tower(model: Any) -> Tower:
     "The image half of an open_clip model."
-    visual = model.visual
+    _lighten(visual := model.visual)
     if type(visual).__name__ == "VisionTransformer":
         # Under autocast, this keeps the sum that runs through the blocks in float32.
         visual.conv1.register_forward_hook(lambda _, __, patches: patches.float())
@@ -106,6 +119,7 @@ def text_tower(model: Any) -> Tower:
         pooled: Tensor = model.ln_final(states[torch.arange(len(tokens)), ends])
         return pooled
 
+    _lighten(model)
     can_cut = (
         getattr(model, "text_pool_type", None) == "argmax"
         and getattr(model, "attn_mask", None) is not None

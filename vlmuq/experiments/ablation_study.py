@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -53,10 +54,11 @@ class AblationStudy(FunctionSpaceStudy):
             }
         return inputs
 
+    @cached_property
     def _opinion(self) -> NDArray[np.float32]:
-        bench, clip = self.bench, ClipEncoder(self.parameters.encoder, self.device)
-        if not bench.named:
-            raise ValueError("vlm_mean needs class names for CLIP's prompts.")
+        bench, clip = self.bench, self.bench.encoder
+        if not (bench.named and isinstance(clip, ClipEncoder)):
+            raise ValueError("vlm_mean needs class names, and a CLIP to prompt with them.")
         few, all_names = at_most(bench.train, 256), np.array(bench.class_names)
         names, labels = np.unique(
             all_names[few.labels], return_inverse=True
@@ -85,5 +87,5 @@ class AblationStudy(FunctionSpaceStudy):
             )
             return {"context": ContextSet(images, embeddings)}
         return {"context": bench.context} | (
-            {"mean": self._opinion()} if method == "vlm_mean" else {}
+            {"mean": self._opinion} if method == "vlm_mean" else {}
         )

@@ -11,32 +11,43 @@ import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..function_space.training import Protocol
+
 # %% auto #0
 __all__ = ['BUDGETS', 'Budget', 'candidates']
 
 # %% ../../nbs/experiments/05_budgets.ipynb #913af871
+def _epochs(most: int, steps: int | None, n_train: int) -> int:
+    an_epoch = math.ceil(n_train / Protocol.batch_size)
+    return most if steps is None else min(max(round(steps / an_epoch), 1), most)
+
+
 class Budget(NamedTuple):
     context_size: int
     trial_epochs: int = 100
     steps: int | None = None
     train_images: int | None = None
     scored_images: int | None = None  # of each test set; half as many for validation
+    trial_steps: int | None = None
 
     def for_side(self, side: int) -> Budget:
         "Above 32 pixels, the caps shrink so that the time stays the same."
         caps = (self.steps, self.train_images, self.scored_images)
         shrunk = (cap and math.ceil(cap * min(1, (32 / side) ** 2)) for cap in caps)
-        return Budget(self.context_size, self.trial_epochs, *shrunk)
+        return Budget(self.context_size, self.trial_epochs, *shrunk)._replace(
+            trial_steps=self.trial_steps
+        )
 
     def epochs(self, n_train: int) -> int:
-        if self.steps is None:
-            return 100
-        return min(max(round(self.steps / math.ceil(n_train / 128)), 1), 100)
+        return _epochs(100, self.steps, n_train)
+
+    def epochs_of_a_trial(self, n_train: int) -> int:
+        return _epochs(self.trial_epochs, self.trial_steps, n_train)
 
 
 BUDGETS = {
     "quick": Budget(1000, steps=1500, train_images=20_000, scored_images=2000),
-    "standard": Budget(9000, trial_epochs=15),
+    "standard": Budget(9000, trial_epochs=15, trial_steps=2500),
     "paper": Budget(9000),
 }
 

@@ -15,13 +15,13 @@ from ..context.backends import load_describer, load_renderer
 from ..context.synthesis import remote_requests, synthesise
 from ..data.context_set import ContextSet
 from ..data.datasets import load_dataset, locate
+from ..data.devices import present_device
 from ..data.images import Pixels, list_images
-from ..data.layouts import Dataset, Split
+from ..data.layouts import Dataset, Split, read_arrays, split_roots
 from ..data.partition import partition
 from ..data.progress import say
 from ..encoders import DEFAULT_ENCODER
 from ..encoders.clip import ClipEncoder
-from ..encoders.images import present_device
 from .workbench import embedder, task_side
 
 # %% auto #0
@@ -31,12 +31,14 @@ __all__ = ['write_context']
 def _splits(source: str | Path, train_fraction: float) -> tuple[Dataset, Split, list[Split]]:
     "The data set, its references, and the splits that a run holds out."
     path = locate(source)()
-    folders = (
-        {file.relative_to(path).parts[:-1][:2] for file in list_images(path)}
-        if path.is_dir()
-        else None
-    )
-    labelled = folders is None or len(folders - {()}) > 1
+    if path.is_dir():
+        files = ((root, file) for root in split_roots(path) for file in list_images(root))
+        labelled = (
+            len({file.relative_to(root).parts[0] for root, file in files if file.parent != root})
+            > 1
+        )
+    else:
+        labelled = any(name.endswith("_labels") for name in read_arrays(path))
     dataset = load_dataset(source, labelled)
     if labelled and len(dataset.class_names) > 1:
         train, *held_out = partition(dataset, train_fraction)

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +15,7 @@ from PIL import Image
 
 from ..context import DEFAULT_DESCRIBER
 from ..context.backends import load_renderer
+from ..context.recombine import GENERATOR_REVISION
 from ..context.synthesis import synthesise
 from ..data.context_set import ContextSet
 from ..data.images import Pixels, contact_sheet, read_image
@@ -23,6 +24,7 @@ from ..data.progress import say
 from ..data.storage import digest, replacing
 from ..encoders.clip import ClipEncoder
 from .budgets import BUDGETS
+from .function_space_report import ood_auroc
 from .records import Measure, Record
 from .study import Study, save_figure
 from .tables import bullets, first_of_each, markdown_table
@@ -31,7 +33,7 @@ from ..function_space.classifier import Classifier
 from ..function_space.methods import VlmFsEb
 from ..function_space.prediction import ood_scores
 from ..function_space.training import Protocol
-from ..stats.metrics import accuracy, auroc, nll
+from ..stats.metrics import accuracy, nll
 from ..stats.plots import plot_sheets
 
 # %% auto #0
@@ -44,7 +46,10 @@ STRENGTH = 1.0
 class ContextStudy(Study):
     "The study `context`. Its methods are the generators."
 
-    revisions: ClassVar = {"recombined": 1, "guided": 1, "rearranged": 1}
+    # A sum, so that it rises with either.
+    revisions: ClassVar = dict.fromkeys(
+        ("recombined", "guided", "rearranged"), GENERATOR_REVISION + VlmFsEb.revision - 1
+    )
     options = ("image_size", "encoder", "context_size", "network", "epochs")
     also_uses = ("ood", "train_fraction")
 
@@ -126,12 +131,10 @@ class ContextStudy(Study):
         measures = [Measure(metric.__name__, "", metric(*scored)) for metric in (accuracy, nll)]
         unseen = bench.train.images[np.isin(bench.train.labels, self.held_out)]
         for against, images in {"held-out classes": unseen, **bench.ood}.items():
-            risk = np.concatenate(
-                [ood_scores(samples)["msp"], classifier.ood_scores(images)["msp"]]
+            value = ood_auroc(
+                ood_scores(samples)["msp"].numpy(), classifier.ood_scores(images)["msp"]
             )
-            measures.append(
-                Measure("auroc_msp", against, auroc(risk, np.arange(len(risk)) >= len(val)))
-            )
+            measures.append(Measure("auroc_msp", against, value))
         names = [bench.class_names[label] for label in self.held_out]
         return measures, details | {"held_out": names, "n_train": len(train), "n_val": len(val)}
 
@@ -148,17 +151,7 @@ class ContextStudy(Study):
             "strength": STRENGTH,
         }
         say(f"Generators: {', '.join(self.methods)}, {bench.context_size:,} images each.")
-        return [
-            self.records.obtain(
-                self.setting,
-                method,
-                seed,
-                inputs | {"revision": self.revisions[method]},
-                partial(self._measure, method, seed),
-            )
-            for method in self.methods
-            for seed in self.seeds
-        ]
+        return self.obtain_all(lambda _: inputs, self._measure)
 
     def _sheets(self) -> dict[str, Pixels]:
         files = {
@@ -200,7 +193,7 @@ class ContextStudy(Study):
         return table + bullets(notes), paths
 
     @classmethod
-    def overview(cls, found: Sequence[tuple[Study, Sequence[Record]]]) -> list[Path]:
+    def overview(cls, found: Sequence[tuple[Study, Sequence[Record]]]) -> None:
         "The paper's Table 7."
         rows = {s.setting.dataset: s._sheets() for s, _ in found if isinstance(s, cls)}
         rows = {
@@ -208,8 +201,5 @@ class ContextStudy(Study):
             for name, sheets in rows.items()
             if sheets
         }
-        return (
-            [save_figure(plot_sheets(rows), found[0][0].records.out_dir / "table_7.png")]
-            if rows
-            else []
-        )
+        if rows:
+            save_figure(plot_sheets(rows), found[0][0].records.out_dir / "table_7.png")

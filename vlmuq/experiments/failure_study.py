@@ -15,11 +15,11 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from ..data.captions import read_captioned
 from ..data.datasets import dataset_name, load_ood, locate
 from ..data.layouts import Dataset, Split
 from ..data.partition import at_most
 from ..data.progress import say
-from ..data.sheets import read_captioned
 from ..encoders import DEFAULT_ENCODER
 from ..encoders.cache import Features
 from ..encoders.prompts import prompts
@@ -36,7 +36,7 @@ from ..failure.learnt_baselines import ProbVlm, Vilu
 from ..failure.scores import Doctor, Entropy, Mcm, RelU, ScaledMcm
 from ..failure.second_opinion import SecondOpinion
 from ..failure.streams import Stream, risk_offline
-from ..laplace.probcosine import probit_predictive
+from ..laplace.probcosine import Moments, probit_predictive
 from ..stats.gaussian_classes import folds_by_class
 from ..stats.metrics import Floats, aurc, auroc, ece, fpr95
 
@@ -108,6 +108,10 @@ class FailureStudy(ZeroShotStudy):
         has_factors = asked.factors or asked.encoder == DEFAULT_ENCODER
         return [method for method in METHODS if method != "bayesvlm" or has_factors]
 
+    def fit_of(self, record: Record) -> int:
+        asked = set(map(dataset_name, self.parameters.ood or ()))
+        return super().fit_of(record) - 2 * len(asked ^ set(record.inputs["ood"]))
+
     def needs_factors(self, method: str) -> bool:
         return method == "bayesvlm"
 
@@ -154,6 +158,7 @@ class FailureStudy(ZeroShotStudy):
     def arms(self, seed: int) -> list[Arm]:
         "The arms of every fold."
         if seed not in self._arms:
+            self._arms, self._fitted = {}, {}  # one seed's images and models at a time
             scored, folds = (
                 self.scored,
                 folds_by_class(torch.from_numpy(self.scored.labels), 5, seed).numpy(),
@@ -211,14 +216,24 @@ class FailureStudy(ZeroShotStudy):
             self._fitted[key] = predictor, seconds
         return self._fitted[key]
 
+    def _bayesvlm_risk(self, split: Split, cases: Cases) -> Floats:
+        images, texts = self.encoder.encode_images(split.images), self._texts(split)
+        if cases.offered is None:
+            return (1 - probit_predictive(self.posterior.logits(images, texts)).amax(1)).numpy()
+        blocks = (
+            Moments(
+                *(
+                    part.gather(1, among)
+                    for part in self.posterior.logits(images.take(rows), texts.take(used))
+                )
+            )
+            for rows, used, among in cases.blocks()
+        )
+        return (1 - torch.cat([probit_predictive(block).amax(1) for block in blocks])).numpy()
+
     def _risk(self, method: str, predictor: FailurePredictor, arm: Arm, cases: Cases) -> Floats:
         if method == "bayesvlm":
-            moments = self.posterior.logits(
-                self.encoder.encode_images(arm.test.images), self._texts(arm.test)
-            )
-            if cases.offered is not None:
-                moments = type(moments)(*(part.gather(1, cases.offered) for part in moments))
-            return (1 - probit_predictive(moments).amax(1)).numpy()
+            return self._bayesvlm_risk(arm.test, cases)
         if isinstance(predictor, EvidenceGate) and method == "dda_base":
             return risk_offline(predictor, cases)
         if isinstance(predictor, EvidenceGate) and method == "dda_adapt":

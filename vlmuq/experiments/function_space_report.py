@@ -16,13 +16,19 @@ from .tables import first_of_each, tidy
 from .workbench import CORRUPTED, Workbench
 from ..function_space.classifier import Classifier
 from ..function_space.prediction import ood_scores
-from ..stats.metrics import Reliability, accuracy, auroc, ece, nll, reliability
+from ..stats.metrics import Floats, Reliability, accuracy, auroc, ece, nll, reliability
 from ..stats.plots import COLOURS, panels, plain, plot_histograms, plot_reliability
 
 # %% auto #0
-__all__ = ['evaluate', 'notes', 'figures']
+__all__ = ['ood_auroc', 'evaluate', 'notes', 'figures']
 
 # %% ../../nbs/experiments/07_function_space_report.ipynb #2ba3b826
+def ood_auroc(familiar: Floats, unfamiliar: Floats) -> float:
+    "How well a score of doubt tells two sets of images apart."
+    scores = np.concatenate([familiar, unfamiliar])
+    return auroc(scores, np.arange(len(scores)) >= len(familiar))
+
+
 def evaluate(classifier: Classifier, bench: Workbench) -> tuple[list[Measure], dict[str, Any]]:
     "The test metrics, and the curves that the figures need."
     samples = classifier.sample_proba(bench.test.images)
@@ -34,10 +40,7 @@ def evaluate(classifier: Classifier, bench: Workbench) -> tuple[list[Measure], d
     unfamiliar = {name: classifier.ood_scores(images) for name, images in bench.ood.items()}
     for score, inside in familiar.items():
         for against, scores in unfamiliar.items():
-            risk = np.concatenate([inside, scores[score]])
-            value = auroc(risk, np.arange(len(risk)) >= len(inside))
-            measures.append(Measure(f"auroc_{score}", against, value))
-
+            measures.append(Measure(f"auroc_{score}", against, ood_auroc(inside, scores[score])))
     sets = {"test": familiar} | {f"{name} (OOD)": scores for name, scores in unfamiliar.items()}
     return measures, {
         "reliability": np.round(reliability(*scored), 4).tolist(),
@@ -62,7 +65,8 @@ def notes(records: Sequence[Record], published: bool = False, ood: Sequence[str]
         values = ", ".join(f"{name} {value}" for name, value in chosen) or "defaults"
         trials, rule = record.details["trials"], record.inputs["selection"]
         how = f"chosen from {trials} trials by the rule '{rule}'" if trials > 1 else "no search"
-        lines.append(f"{method}: seeds {', '.join(map(str, seeds))}; {values} ({how}).")
+        arithmetic = "; trained in bfloat16" * record.inputs.get("fast", False)
+        lines.append(f"{method}: seeds {', '.join(map(str, seeds))}; {values} ({how}){arithmetic}.")
         if diverged := record.details["diverged"]:
             lines.append(f"{method}: {diverged} of the trials diverged.")
     if contexts := [record.inputs["context"] for record in records if "context" in record.inputs]:

@@ -7,56 +7,40 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 
-from ..data.context_set import ContextSet
 from ..data.datasets import dataset_name
+from ..data.memory import reusing_memory
 from ..data.progress import say
 from ..data.storage import digest
 from ..encoders.clip import images_a_second
-from .budgets import BUDGETS, candidates
 from .function_space_report import evaluate, figures, notes
-from .jobs import run_jobs
-from .parameters import Parameters
 from .records import Measure, Record
-from .study import Study
+from .search import PASSES, SearchingStudy
 from .tables import bullets, markdown_table
-from .workbench import DEFAULT_OOD, Workbench
+from .workbench import DEFAULT_OOD
 from ..function_space.classifier import METHODS, Classifier
-from ..function_space.methods import Method, VlmFsEb, resident
+from ..function_space.methods import resident
 from ..function_space.networks import build_network
 from ..function_space.prediction import sample_probabilities
-from ..function_space.selection import Trial, select
-from ..function_space.training import DivergedError, Protocol, reusing_memory
+from ..function_space.training import DivergedError
 from ..stats.plots import plot_images
 
 # %% auto #0
-__all__ = ['PASSES', 'FunctionSpaceStudy']
+__all__ = ['FunctionSpaceStudy']
 
 # %% ../../nbs/experiments/08_function_space_study.ipynb #308936f0
-PASSES = 10
-
-
-class FunctionSpaceStudy(Study):
+class FunctionSpaceStudy(SearchingStudy):
     "The study `function_space`."
 
     revisions: ClassVar = {name: method.revision for name, method in METHODS.items()}
     options = ("image_size", "encoder", "context", "context_size", "network", "epochs", "selection")
-    also_uses = ("ood", "train_fraction", "cluster", "workers")
-
-    @cached_property
-    def bench(self) -> Workbench:
-        return Workbench(self.parameters, BUDGETS[self.budget], self._device_here)
-
-    @property
-    def _device_here(self) -> str:
-        return self.device if torch.cuda.is_available() else "cpu"  # a login node may have no GPU
+    also_uses = ("ood", "train_fraction", "cluster", "workers", "fast")
 
     @property
     def methods(self) -> Sequence[str]:
@@ -69,55 +53,11 @@ class FunctionSpaceStudy(Study):
             del variant["context"]
         return variant
 
-    def kind(self, method: str) -> type[Method]:
-        return METHODS[method]
-
-    def strengths(self, method: str) -> Sequence[float]:
-        return self.kind(method).strengths
-
-    def handed_in(self, method: str) -> dict[str, Any]:
-        "The arguments of a method that are data, not hyperparameters."
-        if method == "fs_eb":
-            images = self.bench.train.images
-            with_bias = np.pad(
-                self.bench.random_features(images), [(0, 0), (0, 1)], constant_values=1
-            )
-            return {"context": ContextSet(images, with_bias)}
-        return {"context": self.bench.context} if self._uses_context(method) else {}
-
-    def _uses_context(self, method: str) -> bool:
-        return self.kind(method) is VlmFsEb
-
-    def __getstate__(self) -> tuple[Parameters, float]:
-        return self.parameters.model_copy(update={"budget": self.budget}), self.started
-
-    def __setstate__(self, state: tuple[Parameters, float]) -> None:
-        "A job in another process loads its own data."
-        Study.__init__(self, state[0])
-        self.started = state[1]
-
     def fit_of(self, record: Record) -> int:
         name = self.parameters.dataset
         asked = DEFAULT_OOD.get(name, ()) if self.parameters.ood is None else self.parameters.ood
-        return -len(set(map(dataset_name, asked)) ^ set(record.inputs["ood"]))
-
-    def _training_inputs(self, method: str) -> dict[str, Any]:
-        bench = self.bench
-        return {
-            "revision": self.revisions[method],
-            "data": bench.training_digest,
-            "network": bench.network,
-            "dropout": bench.dropout,
-            "epochs": bench.epochs,
-        } | ({"context": bench.context_identity} if self._uses_context(method) else {})
-
-    def _trial_inputs(self, method: str) -> list[dict[str, Any]]:
-        tried = candidates(
-            self.budget, self.strengths(method), issubclass(self.kind(method), VlmFsEb)
-        )
-        epochs = min(self.bench.epochs, BUDGETS[self.budget].trial_epochs)
-        shared = self._training_inputs(method) | {"trial_epochs": epochs}
-        return [shared | {"hyperparameters": values} for values in tried]
+        other_sets = set(map(dataset_name, asked)) ^ set(record.inputs["ood"])
+        return -2 * len(other_sets) - int(record.inputs.get("fast", False) != self.parameters.fast)
 
     def _run_inputs(self, method: str) -> dict[str, Any]:
         return self._training_inputs(method) | {
@@ -128,59 +68,6 @@ class FunctionSpaceStudy(Study):
             "selection": self.parameters.selection if self.strengths(method) else "nll",
         }
 
-    def _train(
-        self, method: str, values: dict[str, Any], seed: int, epochs: int
-    ) -> tuple[Classifier, Path]:
-        "A trained classifier, and its checkpoint."
-        bench = self.bench
-        classifier = Classifier(
-            self.kind(method)(**values, **self.handed_in(method)),
-            bench.network,
-            protocol=Protocol(epochs=epochs),
-            dropout=bench.dropout,
-            passes=PASSES,
-            seed=seed,
-            device=self.device,
-        )
-        name = digest(self._training_inputs(method), classifier.method.identity(), seed)[:16]
-        checkpoint = self.records.out_dir / "checkpoints" / f"{method}-{name}.safetensors"
-        if (
-            self.parameters.force
-            and checkpoint.exists()
-            and checkpoint.stat().st_mtime < self.started
-        ):
-            checkpoint.unlink()  # a newer one is this run's own, from a job that was killed
-        names, label = (
-            np.array(bench.class_names),
-            " ".join([method, *(f"{k}={v}" for k, v in values.items())]),
-        )
-        validation = bench.val.images, names[bench.val.labels]
-        classifier.fit(
-            bench.train.images,
-            names[bench.train.labels],
-            validation,
-            checkpoint,
-            f"{label} seed={seed}",
-        )
-        return classifier, checkpoint
-
-    def _try(self, method: str, inputs: dict[str, Any]) -> tuple[list[Measure], dict[str, Any]]:
-        try:
-            classifier, checkpoint = self._train(
-                method, inputs["hyperparameters"], 0, inputs["trial_epochs"]
-            )
-        except DivergedError as error:
-            say(str(error))
-            return [], {"diverged": True}
-        best = min(classifier.history_, key=lambda epoch: epoch.nll)
-        strength = classifier.method.strength_for(len(self.bench.train), len(classifier.classes_))
-        validation = Trial(strength, best.nll, best.accuracy)._asdict()
-        return [], {"diverged": False, "validation": validation, "checkpoint": checkpoint.name}
-
-    def _trial_job(self, method: str, inputs: dict[str, Any], device: str) -> Record:
-        self.device = device
-        return self.records.obtain(None, method, 0, inputs, partial(self._try, method, inputs))
-
     def _seed_job(
         self, method: str, search: dict[str, Any], seed: int, inputs: dict[str, Any], device: str
     ) -> Record:
@@ -188,61 +75,6 @@ class FunctionSpaceStudy(Study):
         return self.records.obtain(
             self.setting, method, seed, inputs, partial(self._score, method, search, seed)
         )
-
-    def _run_jobs(self, jobs: dict[str, partial[Record]], done: Iterable[str]) -> dict[str, Record]:
-        "Those that are done are only read, here."
-        read, asked = {name: jobs[name](self.device) for name in done}, self.parameters
-        rest = {name: job for name, job in jobs.items() if name not in read}
-        return read | run_jobs(
-            rest,
-            self.device,
-            asked.cluster,
-            asked.workers,
-            self.records.out_dir / "slurm" / self.setting.slug,
-        )
-
-    def _searches(self, methods: Iterable[str]) -> dict[str, dict[str, Any]]:
-        planned = {method: self._trial_inputs(method) for method in methods}
-        trials = {
-            f"{method} trial {n}": (method, inputs)
-            for method, tried in planned.items()
-            for n, inputs in enumerate(tried)
-            if len(tried) > 1
-        }
-        done = (
-            name
-            for name, (method, inputs) in trials.items()
-            if self.records.has(None, method, 0, inputs)
-        )
-        found = self._run_jobs(
-            {name: partial(self._trial_job, *trial) for name, trial in trials.items()}, done
-        )
-        return {
-            method: self._choose(
-                method, [found[name] for name in trials if trials[name][0] == method]
-            )
-            if len(tried) > 1
-            else {"hyperparameters": tried[0]["hyperparameters"], "trials": 1, "diverged": 0}
-            for method, tried in planned.items()
-        }
-
-    def _choose(self, method: str, trials: Sequence[Record]) -> dict[str, Any]:
-        "The chosen hyperparameters, and how many trials that took."
-        sound = [trial for trial in trials if not trial.details["diverged"]]
-        if not sound:
-            raise DivergedError(f"Every trial of {method} diverged.")
-        results = [Trial(**trial.details["validation"]) for trial in sound]
-        chosen = sound[select(results, self.parameters.selection)]
-        for trial in sound:
-            if trial is not chosen or 0 not in self.seeds:
-                checkpoint = Path(trial.details["checkpoint"]).name
-                (self.records.out_dir / "checkpoints" / checkpoint).unlink(missing_ok=True)
-        values = chosen.inputs["hyperparameters"]
-        return {
-            "hyperparameters": values,
-            "trials": len(trials),
-            "diverged": len(trials) - len(sound),
-        }
 
     def _score(
         self, method: str, search: dict[str, Any], seed: int
@@ -287,7 +119,7 @@ class FunctionSpaceStudy(Study):
             epochs = len(seeds) * bench.epochs + sum(i["trial_epochs"] for i in trials) * (
                 self.budget != "quick"
             )
-            cost = 6 + len(bench.class_names) * 2 if method == "gfsvi" else 3  # in forward passes
+            cost = 12 if method == "gfsvi" else 3  # in forward passes
             passes += epochs * (cost * len(bench.train) + 3 * len(bench.val))
             passes += len(seeds) * PASSES * (len(bench.test) + sum(map(len, bench.ood.values())))
         embedded = bench.context_size * (

@@ -68,7 +68,7 @@ class Parameters(BaseModel):
     )
     labels: int | None = Field(None, ge=2, description="the most labels to use")
     images: int | None = Field(None, ge=10, description="the most images to score")
-    fast: bool = Field(False, description="encode in bfloat16, if the processor has it")
+    fast: bool = Field(False, description="compute in bfloat16, if the processor has it")
     cluster: str = Field(
         "local",
         pattern=r"^(local|slurm(:.*)?)$",

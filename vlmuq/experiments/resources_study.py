@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from ..data.context_set import ContextSet
+from ..data.memory import reusing_memory
 from .budgets import BUDGETS
 from .function_space_study import FunctionSpaceStudy
 from .records import Measure, Record
@@ -28,7 +29,7 @@ from .workbench import Workbench
 from ..function_space.classifier import METHODS
 from ..function_space.methods import Task, VlmFsEb, resident
 from ..function_space.networks import build_network
-from ..function_space.training import Protocol, Trainer, reusing_memory
+from ..function_space.training import Protocol, Trainer
 
 # %% auto #0
 __all__ = ['PeakMemory', 'ResourcesStudy']
@@ -67,8 +68,8 @@ class ResourcesStudy(Study):
     def seeds(self) -> Sequence[int]:
         return self.parameters.seeds or (0,)
 
-    def _trainer(self, bench: Workbench, name: str, steps: int) -> Trainer:
-        rows = np.arange(128 * steps) % len(bench.train)
+    def _trainer(self, bench: Workbench, name: str, steps: int, seed: int) -> Trainer:
+        rows = np.arange(Protocol.batch_size * steps) % len(bench.train)
         images, n_classes = bench.train.images[rows], len(bench.class_names)
         context: dict[str, Any] = {
             "context": ContextSet(
@@ -84,17 +85,19 @@ class ResourcesStudy(Study):
             torch.from_numpy(bench.train.labels[rows]).to(self.device),
             n_classes,
         )
-        return Trainer(network, method, task, Protocol(), seed=0)
+        return Trainer(network, method, task, Protocol(), seed)
 
-    def _measure(self, bench: Workbench, method: str) -> tuple[list[Measure], dict[str, Any]]:
-        brief, timed = self._trainer(bench, method, 2), self._trainer(bench, method, 10)
+    def _measure(
+        self, bench: Workbench, method: str, seed: int
+    ) -> tuple[list[Measure], dict[str, Any]]:
+        brief, timed = self._trainer(bench, method, 2, seed), self._trainer(bench, method, 10, seed)
         with PeakMemory() as memory:
             brief.run_epoch(0)
         with reusing_memory():
             for epoch in range(2):
                 start = time.perf_counter()
                 timed.run_epoch(epoch)
-            seconds = (time.perf_counter() - start) * len(bench.train) / 1280
+            seconds = (time.perf_counter() - start) * len(bench.train) / len(timed.task.labels)
         return [
             Measure("seconds_an_epoch", "", seconds),
             Measure("mebibytes", "", memory.peak / 2**20),
@@ -110,17 +113,7 @@ class ResourcesStudy(Study):
         )
         hardware = processor if self.device == "cpu" else torch.cuda.get_device_name(self.device)
         inputs = {"data": bench.training_digest, "network": bench.network, "hardware": hardware}
-        return [
-            self.records.obtain(
-                self.setting,
-                m,
-                seed,
-                inputs | {"revision": self.revisions[m]},
-                partial(self._measure, bench, m),
-            )
-            for m in self.methods
-            for seed in self.seeds
-        ]
+        return self.obtain_all(lambda _: inputs, partial(self._measure, bench))
 
     def draw(self, records: Sequence[Record]) -> tuple[str, list[Path]]:
         inputs = records[0].inputs

@@ -6,13 +6,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..data.datasets import dataset_name
+from ..data.devices import present_device
 from ..data.progress import say
 from ..data.storage import write_text
-from ..encoders.images import present_device
 from .ablation_study import AblationStudy
 from .active_study import ActiveStudy
 from .calibration_study import CalibrationStudy
@@ -138,8 +139,9 @@ def redraw(files: Iterable[str | Path]) -> list[Report]:
     "Rebuild the tables, figures and `results.csv` that these parameter files name, with no data."
     reports, named = [], dict[Path, list[Record]]()
     kinds: dict[tuple[type[Study], Path], list[tuple[Study, Sequence[Record]]]] = {}
+    current = cache(lambda records: _current(records.all()))
     for study in [_study(parse(read_file(file))) for file in files]:
-        stored = [r for r in _current(study.records.all()) if r.setting == study.setting]
+        stored = [r for r in current(study.records) if r.setting == study.setting]
         latest = {
             (record.method, record.seed): record for record in sorted(stored, key=study.fit_of)
         }

@@ -7,18 +7,19 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from matplotlib.figure import Figure
 
 from ..data.datasets import dataset_name
+from ..data.devices import best_device
 from ..data.storage import replacing
-from ..encoders.images import best_device
 from .parameters import Parameters, unknown
 from .published import published_for
-from .records import Record, Records, Setting
+from .records import Measure, Record, Records, Setting
 from .tables import Published
 
 # %% auto #0
@@ -88,13 +89,30 @@ class Study(ABC):
         best."""
         return 0
 
+    def obtain_all(
+        self,
+        inputs: Callable[[str], Mapping[str, Any]],  # of a method, besides its revision
+        measure: Callable[[str, int], tuple[list[Measure], dict[str, Any]]],
+    ) -> list[Record]:
+        """A record for every method and seed. Seeds run in turn, so that methods can share their
+        work."""
+        planned = {m: {**inputs(m), "revision": self.revisions[m]} for m in self.methods}
+        found = {
+            (m, seed): self.records.obtain(
+                self.setting, m, seed, planned[m], partial(measure, m, seed)
+            )
+            for seed in self.seeds
+            for m in self.methods
+        }
+        return [found[m, seed] for m in self.methods for seed in self.seeds]
+
     def save_figure(self, figure: Figure, name: str) -> Path:
         return save_figure(figure, self.folder / f"{name}.png")
 
     @classmethod
-    def overview(cls, found: Sequence[tuple[Study, Sequence[Record]]]) -> list[Path]:
+    def overview(cls, found: Sequence[tuple[Study, Sequence[Record]]]) -> None:
         "Write what spans several data sets, given each one's study and records."
-        return []
+        return
 
     @abstractmethod
     def run(self) -> list[Record]:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..failure.cases import Cases
-from ..failure.heads import Whiten
+from ..failure.heads import Rescale
 from ..failure.mixture import Mixture, Moments
 from ..stats.gaussian_classes import folds_by_class
 from ..stats.metrics import Floats
@@ -77,7 +77,7 @@ def logistic_probe(labelled: Cases, level: Level) -> Fitted:
         labelled.take(slice(len(labelled) // 2)),
         labelled.take(slice(len(labelled) // 2, None)),
     )
-    whiten, n_classes, penalties = Whiten(train.images), len(train.texts), (300.0, 30.0, 3.0, 0.3)
+    whiten, n_classes, penalties = Rescale(train.images), len(train.texts), (300.0, 30.0, 3.0, 0.3)
     x, left_out = whiten(train.images), torch.empty(len(penalties), len(train), n_classes)
     for fold in folds_by_class(train.labels, 5, 0) == torch.arange(5)[:, None]:
         weight = None

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from ..context.embed import make_context, recipe
 from ..data.context_set import ContextSet
 from ..data.corruptions import corrupt_variously
-from ..data.datasets import dataset_name, describe, load_dataset, load_ood, locate
+from ..data.datasets import dataset_name, load_dataset, load_ood, locate, one_line_about
+from ..data.devices import can_be_fast
 from ..data.images import Pixels
 from ..data.layouts import Dataset
 from ..data.partition import at_most, partition
@@ -57,12 +58,17 @@ def task_side(dataset: Dataset, image_size: int | None) -> int:
 
 
 def embedder(
-    name: str, side: int, channels: int, network: str | None = None, device: str | None = None
+    name: str,
+    side: int,
+    channels: int,
+    network: str | None = None,
+    device: str | None = None,
+    fast: bool = False,
 ) -> ImageEncoder:
     """The encoder of that name. `random` is the last hidden layer of the task's own network,
     untrained."""
     if name.lower() != "random":
-        return load_encoder(name, device)
+        return load_encoder(name, device, fast)
     with seeded(torch.device("cpu"), 0):
         layers = build_network(
             network or default_network(channels), (side, side, channels), n_classes=1
@@ -75,6 +81,7 @@ class Workbench:
 
     def __init__(self, parameters: Parameters, budget: Budget, device: str) -> None:
         self.parameters, self.device = parameters, device
+        self.fast = parameters.fast and can_be_fast(device)
         name = dataset_name(parameters.dataset)
         # A path of the user's that happens to be called mnist is not MNIST.
         known = name if not {"/", "\\", "."} & set(parameters.dataset) else ""
@@ -100,7 +107,7 @@ class Workbench:
             )
         self.context_size = parameters.context_size or budget.context_size
 
-        say(describe(dataset := load_dataset(parameters.dataset)))
+        say(one_line_about(dataset := load_dataset(parameters.dataset)))
         self.side = task_side(dataset, parameters.image_size)
         budget = budget.for_side(self.side)
         shape, scored = (self.side, dataset.channels), budget.scored_images
@@ -144,6 +151,7 @@ class Workbench:
             self.train.images.shape[-1],
             self.network,
             self.device,
+            self.fast,
         )
 
     @cached_property

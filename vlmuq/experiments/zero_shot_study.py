@@ -7,13 +7,13 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..data.datasets import describe, load_dataset
+from ..data.datasets import load_dataset, one_line_about
 from ..data.images import image_digest
 from ..data.layouts import Dataset, Split
 from ..data.partition import at_most, check_classes
@@ -45,7 +45,7 @@ class ZeroShotStudy(Study):
 
     @cached_property
     def dataset(self) -> Dataset:
-        say(describe(dataset := load_dataset(self.parameters.dataset)))
+        say(one_line_about(dataset := load_dataset(self.parameters.dataset)))
         if not dataset.named:
             raise ValueError(
                 f"{dataset.name} has no class_names, which CLIP needs for its prompts."
@@ -118,7 +118,7 @@ class ZeroShotStudy(Study):
         "The measures and details of one run."
 
     def run(self) -> list[Record]:
-        setting, splits = self.setting, filter(None, (self.scored, self.train))
+        splits = filter(None, (self.scored, self.train))
         shared = {
             "data": digest([*map(split_digest, splits)], self.dataset.class_names),
             "encoder": self.encoder.name,
@@ -126,9 +126,7 @@ class ZeroShotStudy(Study):
         }
         inputs: dict[str, dict[str, Any]] = {}
         for method in self.methods:
-            inputs[method] = (
-                shared | {"revision": self.revisions[method]} | self.further_inputs(method)
-            )
+            inputs[method] = shared | self.further_inputs(method)
             if self.needs_factors(method):
                 inputs[method] |= {
                     "factors": digest(self._factors.read_bytes()),
@@ -141,10 +139,4 @@ class ZeroShotStudy(Study):
             f"Time: roughly {minutes} min to encode {images:,} images, unless they are "
             "cached, and a few more for the methods."
         )
-        return [
-            self.records.obtain(
-                setting, method, seed, inputs[method], partial(self.measure, method, seed)
-            )
-            for method in self.methods
-            for seed in self.seeds
-        ]
+        return self.obtain_all(inputs.__getitem__, self.measure)

@@ -6,18 +6,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..data.layouts import as_labels
+from ..data.images import as_images
+from ..data.layouts import positions_of
 from ..encoders.clip import ClipEncoder, ImageEncoder
 from ..encoders.prompts import prompts
 from ..stats.metrics import Floats
@@ -91,12 +91,21 @@ class Cases:
         "The images' embeddings, by each encoder."
         return [self.images] if self.second is None else [self.images, self.second]
 
+    def blocks(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        "For captions: some images, the texts offered to any of them, and each one's among those."
+        assert self.offered is not None
+        for start in range(0, len(self), 1024):
+            offered = self.offered[rows := slice(start, start + 1024)]
+            used = offered.flatten().bincount(minlength=len(self.texts)) > 0
+            yield rows, used, (used.cumsum(0) - 1)[offered]
+
     def among_candidates(self, queries: Tensor, keys: Tensor) -> Tensor:
         "Each image's query, (N, k), times the keys, (M, k), of its candidates: (N, C)."
         if self.offered is None:
             return queries @ keys.T
-        parts = zip(queries.split(1024), self.offered.split(1024), strict=True)
-        return torch.cat([(some @ keys.T).gather(1, offered) for some, offered in parts])
+        return torch.cat(
+            [(queries[rows] @ keys[used].T).gather(1, among) for rows, used, among in self.blocks()]
+        )
 
     def text_of(self, candidate: Tensor) -> Tensor:
         "The row of `texts` of one candidate of each image."
@@ -155,13 +164,9 @@ def encode_cases(
 ) -> Cases:
     "CLIP's decisions on these images."
     texts, truth = prompts(class_names), None
-    images = images if isinstance(images, np.ndarray | str) else list(images)
+    images = as_images(images)
     if labels is not None:
-        index = {str(name): position for position, name in enumerate(class_names)}
-        names = as_labels(labels, len(images), "The labels").astype(str).tolist()
-        if strangers := sorted(set(names) - set(index)):
-            raise ValueError(f"These labels are not among the class names: {strangers[:5]}.")
-        truth = torch.tensor([index[name] for name in names])
+        truth = torch.tensor(positions_of(labels, class_names, len(images)))
     clip, other = clip or ClipEncoder(), second.encode_images(images).embeddings if second else None
     return Cases(
         clip.encode_images(images).embeddings,

@@ -17,7 +17,7 @@ from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 
 from .cases import Cases, FailurePredictor
-from .heads import Effort, Whiten, check_errors, jittered, train_head
+from .heads import Effort, Rescale, check_errors, jittered, train_head
 from .mixture import Mixture, Moments, expectation_maximisation
 from ..stats.gaussian_classes import folds_by_class
 from ..stats.metrics import Floats, auroc
@@ -93,7 +93,7 @@ class GatedHead(nn.Module):
         super().__init__()
         d, self.fusion = images.shape[1], fusion
         linear = nn.Linear(d, d)
-        self.project = nn.Sequential(Whiten(images), nn.Dropout(0.3), linear)
+        self.project = nn.Sequential(Rescale(images), nn.Dropout(0.3), linear)
         linear.weight.data.mul_(0.1)  # so that it starts from the evidence, and adds x slowly
         self.gamma, self.beta = nn.Linear(2, d, bias=False), nn.Linear(2, d, bias=False)
         self.mlp = nn.Sequential(

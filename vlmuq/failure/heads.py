@@ -18,7 +18,7 @@ from ..stats.gaussian_classes import folds_by_class
 from ..stats.metrics import auroc
 
 # %% auto #0
-__all__ = ['Head', 'Effort', 'Whiten', 'TooFewErrorsError', 'check_errors', 'train_head', 'jittered']
+__all__ = ['Head', 'Effort', 'Rescale', 'TooFewErrorsError', 'check_errors', 'train_head', 'jittered']
 
 # %% ../../nbs/5_failure/03_heads.ipynb #5d09541e
 class Effort(NamedTuple):
@@ -29,7 +29,7 @@ class Effort(NamedTuple):
     jitter: float = 0.3
 
 
-class Whiten(nn.Module):
+class Rescale(nn.Module):
     """Centres embeddings and gives their coordinates unit size on average. CLIP's lie in a narrow
     cone."""
 

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .cases import Cases, FailurePredictor
-from .heads import Effort, Whiten, jittered, train_head
+from .heads import Effort, Rescale, jittered, train_head
 from ..stats.metrics import Floats
 
 # %% auto #0
@@ -25,7 +25,7 @@ class _ViluHead(nn.Module):
     def __init__(self, cases: Cases) -> None:
         super().__init__()
         d, self.steps = cases.images.shape[1], 0
-        self.image_scale, self.text_scale = Whiten(cases.images), Whiten(cases.texts)
+        self.image_scale, self.text_scale = Rescale(cases.images), Rescale(cases.texts)
         self.image_map, self.text_map = (nn.Parameter(torch.zeros(d, d)) for _ in range(2))
         widths = (3 * d, 512, 256, 128)
         hidden = [m for a, b in pairwise(widths) for m in (nn.Linear(a, b), nn.ReLU())]
@@ -103,7 +103,7 @@ class _Adapter(nn.Module):
     def __init__(self, cases: Cases) -> None:
         super().__init__()
         d = cases.images.shape[1]
-        self.image_scale, self.text_scale = Whiten(cases.images), Whiten(cases.texts)
+        self.image_scale, self.text_scale = Rescale(cases.images), Rescale(cases.texts)
         self.first = nn.Sequential(nn.Linear(d, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU())
         self.last = nn.Linear(256, d)
         self.heads = nn.ModuleList(

@@ -47,6 +47,7 @@ class SecondOpinion(FailurePredictor):
     one."""
 
     def fit(self, cases: Cases) -> Self:
+        "Learn from labelled cases."
         self.panel_, held_out = Panel.fit(cases)
         few = cases.known_truth.sum(0) < 2
         self.unknown_ = few.nonzero()[:, 0].tolist() if cases.offered is None else []
@@ -77,6 +78,7 @@ class SecondOpinion(FailurePredictor):
         return np.stack([1 - (risks := self.risk(cases)), risks], 1)
 
     def save(self, path: str | Path) -> None:
+        "Write one safetensors file."
         save_tensors(
             path,
             self.panel_.tensors(),
@@ -87,6 +89,7 @@ class SecondOpinion(FailurePredictor):
 
     @classmethod
     def load(cls, path: str | Path) -> SecondOpinion:
+        "Read what `save` wrote."
         tensors, header = load_tensors(path, kind="second opinion", version=1)
         self = cls()
         self.panel_, self.scaling_ = Panel.from_tensors(tensors), header["scaling"]

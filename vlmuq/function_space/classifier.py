@@ -15,8 +15,10 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
-from ..data.images import Pixels, as_stack, to_pixels
+from ..data.devices import best_device
+from ..data.images import Pixels, as_images, as_stack, to_pixels
 from ..data.layouts import as_labels
+from ..data.memory import reusing_memory
 from ..data.partition import draw_by_class
 from ..data.storage import load_tensors, save_tensors
 from .gfsvi import Gfsvi
@@ -24,7 +26,7 @@ from .mean_field import FsEb, Mfvi
 from .methods import Map, McDropout, Method, Task, VlmFsEb, as_inputs, resident
 from .networks import Standardise, build_network
 from .prediction import ood_scores, sample_probabilities
-from .training import Epoch, Protocol, Trainer, reusing_memory, seeded
+from .training import Epoch, Protocol, Trainer, seeded
 
 # %% auto #0
 __all__ = ['METHODS', 'default_network', 'Classifier']
@@ -60,7 +62,7 @@ class Classifier:
             raise ValueError("passes must be at least 1.")
         self.method, self.network, self.protocol = method, network, protocol or Protocol()
         self.dropout, self.passes, self.seed = dropout, passes, seed
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = torch.device(best_device(device))
 
     def _new_network(self) -> nn.Module:
         if isinstance(self.network, nn.Module):
@@ -74,10 +76,9 @@ class Classifier:
         height, width, channels = self.image_shape_
         if isinstance(images, str | Path) or not len(images):
             raise ValueError("Expected a stack or list of images, with at least one in it.")
-        if isinstance(images, np.ndarray | Tensor) and images.dtype != object:
-            images = stack = as_stack(np.asarray(images), "The images")
-            if stack.shape[1:] == self.image_shape_:
-                return stack
+        images = as_images(images)
+        if isinstance(images, np.ndarray) and images.shape[1:] == self.image_shape_:
+            return images
         if height != width:
             raise ValueError(f"This classifier takes arrays of {height} x {width} x {channels}.")
         return to_pixels(images, height, channels)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -24,21 +25,28 @@ __all__ = ['Linearised', 'regularised_kl', 'Gfsvi']
 
 # %% ../../nbs/2_function_space/11_gfsvi.ipynb #1f37a64f
 def _layer_covariance(
-    layer: nn.Module, a: Tensor, delta: Tensor, variances: list[Tensor]
+    layer: nn.Module, a: Tensor, deltas: Sequence[Tensor], spreads: list[Tensor]
 ) -> Tensor:
-    "(C, M, M), from the input, the gradients (C, M, ...), and the variances of weight and bias."
-    if isinstance(layer, nn.Conv2d):
-        patches = F.unfold(a, layer.kernel_size, layer.dilation, layer.padding, layer.stride).mT  # type: ignore[arg-type]
-        scaled = (
-            ((d.flatten(2) @ patches).flatten(1) * variances[0].flatten().sqrt()).double()
-            for d in delta
-        )
-        covariance, delta = torch.stack([j @ j.T for j in scaled]), delta.sum((3, 4)).double()
-    else:
-        a, delta = a.double(), delta.double()
-        inner = (a[:, None] * a) @ variances[0].double().T
-        covariance = (delta[:, :, None] * delta[:, None] * inner).sum(-1)
-    return covariance + sum((delta * bias.double()) @ delta.mT for bias in variances[1:])
+    "(C, M, M), from the input, each class's gradient (M, ...), and the spreads of weight and bias."
+    # Sums are twice as wide as their terms, so that the result stays positive definite.
+    wide = torch.float32 if deltas[0].dtype == torch.bfloat16 else torch.float64
+    with torch.autocast(a.device.type, enabled=False):
+        if isinstance(layer, nn.Conv2d):
+            window: Any = layer.kernel_size, layer.dilation, layer.padding, layer.stride
+            patches = F.unfold(a.to(deltas[0].dtype), *window).mT
+            scaled = (
+                ((d.flatten(2) @ patches).to(wide) * spreads[0].flatten(1)).flatten(1)
+                for d in deltas
+            )
+            covariance = torch.stack([j @ j.T for j in scaled])
+            delta = torch.stack([d.sum((2, 3)) for d in deltas]).to(wide)
+        else:
+            a, delta = a.to(wide), torch.stack(list(deltas)).to(wide)
+            inner = (a[:, None] * a) @ spreads[0].square().to(wide).T
+            covariance = (delta[:, :, None] * delta[:, None] * inner).sum(-1)
+        return (
+            covariance + sum((delta * bias.square()) @ delta.mT for bias in spreads[1:])
+        ).double()
 
 
 class Linearised(MeanField):
@@ -56,8 +64,11 @@ class Linearised(MeanField):
         logits: Tensor = mean + change
         return logits
 
-    def moments(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        "The means, (C, M), and covariances, (C, M, M), of the logits, in float64."
+    def moments(
+        self, inputs: Tensor, classes: Tensor | slice = slice(None)
+    ) -> tuple[Tensor, Tensor]:
+        """In float64: the means of all logits, (C, M), and the covariances, (M, M), of each of
+        `classes`."""
         seen: list[tuple[nn.Module, Tensor, Tensor]] = []
 
         def note(layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> Tensor:
@@ -77,17 +88,13 @@ class Linearised(MeanField):
                 "each used once."
             )
         gradients = [
-            torch.autograd.grad(column, outputs, create_graph=True) for column in logits.sum(0)
+            torch.autograd.grad(column, outputs, create_graph=True)
+            for column in logits.sum(0)[classes]
         ]
-        variance = {
-            id(m): s.square()
-            for m, s in zip(self.means().values(), self.spreads().values(), strict=True)
-        }
+        spread = dict(zip(map(id, self.means().values()), self.spreads().values(), strict=True))
         parts = (
-            _layer_covariance(
-                layer, a, torch.stack(delta), [variance[id(m)] for m in layer.parameters()]
-            )
-            for layer, a, delta in zip(layers, given, zip(*gradients, strict=True), strict=True)
+            _layer_covariance(layer, a, deltas, [spread[id(m)] for m in layer.parameters()])
+            for layer, a, deltas in zip(layers, given, zip(*gradients, strict=True), strict=True)
         )
         return logits.T.double(), torch.stack(list(parts)).sum(0)
 
@@ -101,15 +108,17 @@ def _is_plain(layer: Any, given: Tensor) -> bool:
 
 # %% ../../nbs/2_function_space/11_gfsvi.ipynb #9ae94b25
 def regularised_kl(mean: Tensor, covariance: Tensor, gram: Tensor, gamma: float) -> Tensor:
-    "NaN if a matrix is singular, which training reports as divergence."
+    "D, from the covariances of all classes or of a sample. NaN if a matrix is singular."
     n_classes, m = mean.shape
     ridge = gamma * m * torch.eye(m, dtype=mean.dtype, device=mean.device)
     (p, p_failed), (q, q_failed) = (
         torch.linalg.cholesky_ex(matrix + ridge) for matrix in (gram, covariance)
     )
-    white = torch.linalg.solve_triangular(p, torch.cat([mean[..., None], q], 2), upper=False)
-    log_ratio = n_classes * p.diagonal().log().sum() - q.diagonal(0, 1, 2).log().sum()
-    divergence = (white.square().sum() - n_classes * m) / 2 + log_ratio
+    offset, spread = (
+        torch.linalg.solve_triangular(p, x, upper=False).square().sum() for x in (mean.T, q)
+    )
+    of_each_class = (spread / 2 - q.diagonal(0, 1, 2).log().sum()) / len(q)
+    divergence = offset / 2 + n_classes * (of_each_class + p.diagonal().log().sum() - m / 2)
     return torch.where(p_failed.any() | q_failed.any(), torch.nan, divergence)
 
 
@@ -119,18 +128,22 @@ class Gfsvi(Method):
     N."""
 
     name: ClassVar[str] = "gfsvi"
+    revision: ClassVar[int] = 2
     strengths: ClassVar[tuple[float, ...]] = (0.3, 1.0, 3.0, 10.0)
     weight_decay: float = 0.0  # the prior is on functions alone
     strength: float = 1.0
     gamma: float = 1e-6
     context_batch: int = 32  # M, taken from each batch
+    class_batch: int = 2  # classes whose covariance a step computes
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not (
-            0 < self.strength < math.inf and 0 < self.gamma < math.inf and self.context_batch > 0
+            0 < self.strength < math.inf
+            and 0 < self.gamma < math.inf
+            and min(self.context_batch, self.class_batch) > 0
         ):
-            raise ValueError("strength, gamma and context_batch must be positive.")
+            raise ValueError("strength, gamma, context_batch and class_batch must be positive.")
 
     def strength_for(self, n_train: int, n_classes: int) -> float:
         return self.strength
@@ -144,8 +157,9 @@ class Gfsvi(Method):
         def loss(network: nn.Module, step: int, rows: Tensor) -> Tensor:
             assert isinstance(network, Linearised)
             context = task.images[rows[: self.context_batch]]
+            classes = torch.randperm(task.n_classes)[: self.class_batch].to(context.device)
             divergence = regularised_kl(
-                *network.moments(as_inputs(context)), prior.gram(context), self.gamma
+                *network.moments(as_inputs(context), classes), prior.gram(context), self.gamma
             )
             return misfit(network, step, rows) + self.strength * divergence / len(task.labels)
 

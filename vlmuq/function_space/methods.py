@@ -102,6 +102,14 @@ class McDropout(Method):
     name = "dropout"
 
 # %% ../../nbs/2_function_space/03_methods.ipynb #a18ed136
+def _distinct(pool: int, count: int, generator: torch.Generator | None) -> Tensor:
+    if pool <= 100_000:
+        return torch.randperm(pool, generator=generator)[:count].clone()
+    # Shuffling a large pool at every step would cost more than the step.
+    draws = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
+    return torch.from_numpy(draws.choice(pool, min(count, pool), replace=False))
+
+
 @dataclass(frozen=True)
 class VlmFsEb(Method):
     "MC dropout under the function-space prior. Give a `strength`, or the paper's `taus`."
@@ -126,8 +134,9 @@ class VlmFsEb(Method):
     def _draw(self, draws: int, generator: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
         "Rows of the context set, (draws, M) with no repeat in a draw, and their unit embeddings."
         pool = torch.from_numpy(self._context().embeddings)
-        shuffles = (torch.randperm(len(pool), generator=generator) for _ in range(draws))
-        rows = torch.stack([shuffle[: self.context_batch].clone() for shuffle in shuffles])
+        rows = torch.stack(
+            [_distinct(len(pool), self.context_batch, generator) for _ in range(draws)]
+        )
         return rows, F.normalize(pool[rows], dim=-1)
 
     def calibrate(self, n_train: int, n_classes: int) -> tuple[float, tuple[float, float]]:

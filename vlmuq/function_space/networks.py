@@ -23,13 +23,13 @@ class CheapDropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         levels = 2**16
         dropped = round(self.p * levels)
-        if not (
-            self.training and input.is_cpu and input.dtype == torch.float32 and 0 < dropped < levels
-        ):
+        if not (self.training and input.is_cpu and 0 < dropped < levels):
             return super().forward(input)
         bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(input.numel() // 4 + 1)
         kept = bits.view(np.uint16)[: input.numel()] >= dropped
-        mask = torch.from_numpy(kept * np.float32(levels / (levels - dropped)))
+        mask = (
+            torch.from_numpy(kept.view(np.uint8)).to(input.dtype).mul_(levels / (levels - dropped))
+        )
         # Laid out in memory as the input is, so that the product is one straight pass.
         return input * mask.as_strided(input.shape, torch.empty_like(input, device="meta").stride())
 

@@ -15,6 +15,7 @@ from torch.nn.modules.dropout import _DropoutNd
 
 from .methods import as_inputs
 from .networks import FlattenChannelsLast, Standardise
+from .winograd import Conv2d
 
 # %% auto #0
 __all__ = ['ood_scores', 'modes', 'sample_probabilities']
@@ -49,7 +50,7 @@ def modes(network: nn.Module, *, dropout: bool, learning: bool) -> Iterator[None
 
 # %% ../../nbs/2_function_space/04_prediction.ipynb #d70ebaac
 _DETERMINISTIC = (
-    *(Standardise, FlattenChannelsLast, nn.Conv2d, nn.Linear, nn.Flatten),
+    *(Standardise, FlattenChannelsLast, Conv2d, nn.Conv2d, nn.Linear, nn.Flatten),
     *(nn.ReLU, nn.GELU, nn.Tanh, nn.MaxPool2d, nn.AvgPool2d, nn.BatchNorm1d, nn.BatchNorm2d),
 )
 

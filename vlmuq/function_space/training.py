@@ -5,9 +5,7 @@
 # %% ../../nbs/2_function_space/05_training.ipynb #df050dc2
 from __future__ import annotations
 
-import ctypes
 import math
-import platform
 import re
 import time
 from collections.abc import Iterator
@@ -20,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..data.memory import reusing_memory
 from ..data.progress import progress
 from ..data.storage import digest, load_tensors, save_tensors
 from .methods import Method, Task
@@ -27,21 +26,24 @@ from .prediction import modes, sample_probabilities
 from ..stats.metrics import accuracy, nll
 
 # %% auto #0
-__all__ = ['Protocol', 'Epoch', 'DivergedError', 'seeded', 'reusing_memory', 'Trainer']
+__all__ = ['Protocol', 'Epoch', 'DivergedError', 'seeded', 'Trainer']
 
 # %% ../../nbs/2_function_space/05_training.ipynb #22574d5b
 @dataclass(frozen=True)
 class Protocol:
-    "How to train. All but the last are the paper's values."
+    "How to train. The first four are the paper's values."
 
     epochs: int = 100
     patience: int = 10
     batch_size: int = 128
     learning_rate: float = 5e-4
     validation_passes: int = 4
+    fast: bool = False  # multiply in bfloat16, which pays on a processor that has it
 
     def __post_init__(self) -> None:
-        if wrong := [name for name, value in asdict(self).items() if not value > 0]:
+        if wrong := [
+            name for name, value in asdict(self).items() if name != "fast" and not value > 0
+        ]:
             raise ValueError(f"{' and '.join(wrong)} must be positive.")
 
 
@@ -67,22 +69,6 @@ def seeded(device: torch.device, *seed: int) -> Iterator[None]:
                 torch.cuda.manual_seed(mixed)
         yield
 
-# %% ../../nbs/2_function_space/05_training.ipynb #fd7e17b1
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    "Stop glibc from returning freed memory at once. Elsewhere this does nothing."
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
-    libc.mallopt(mmap_threshold, 32 << 20)
-    libc.mallopt(trim_threshold, 1 << 30)
-    try:
-        yield
-    finally:
-        libc.mallopt(trim_threshold, 64 << 20)  # the most that glibc would choose by itself
-        libc.malloc_trim(0)
-
 # %% ../../nbs/2_function_space/05_training.ipynb #499bdbd4
 class Trainer:
     "Trains `network`, in place and on the device of `task`."
@@ -103,6 +89,9 @@ class Trainer:
         self.history: list[Epoch] = []
         self.best: dict[str, Tensor] = {}
 
+    def _arithmetic(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.protocol.fast)
+
     def run_epoch(self, number: int) -> float:
         "One pass over the data; its mean loss."
         with (
@@ -115,7 +104,8 @@ class Trainer:
                 batches[-2:] = [torch.cat(batches[-2:])]
             step_loss, losses = self.objective(len(batches)), []
             for step, rows in enumerate(batches):
-                loss = step_loss(self.network, step, rows)
+                with self._arithmetic():
+                    loss = step_loss(self.network, step, rows)
                 self.optimiser.zero_grad()
                 loss.backward()
                 self.optimiser.step()
@@ -125,7 +115,7 @@ class Trainer:
     def _advance(self, validation: Task) -> None:
         start, passes = time.perf_counter(), self.protocol.validation_passes
         loss = self.run_epoch(len(self.history))
-        with seeded(self.device, self.seed):
+        with seeded(self.device, self.seed), self._arithmetic():
             samples = sample_probabilities(
                 self.network, validation.images, passes if self.method.stochastic else None
             )
@@ -160,7 +150,7 @@ class Trainer:
 
     def _identity(self, validation: Task) -> str:
         # Without the number of epochs: a short run is the start of a longer one.
-        protocol = asdict(replace(self.protocol, epochs=1))
+        protocol = {k: v for k, v in asdict(replace(self.protocol, epochs=1)).items() if v}
         arrays = (tensor.cpu().numpy() for tensor in (*self.task[:2], *validation[:2]))
         # The starting weights are left out too: a network built without a seed must still resume.
         layers = re.sub(" at 0x[0-9a-fA-F]+", "", repr(self.network))

@@ -64,7 +64,9 @@ class Conv2d(nn.Conv2d):
         tile = {(7, 7): 7, (8, 8): 8, (14, 14): 7, (16, 16): 8}.get(
             (input.shape[-2], input.shape[-1])
         )
-        plain_floats = input.is_cpu and input.dtype == torch.float32
+        plain_floats = (
+            input.is_cpu and input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        )
         if not (tile and self.training and self.in_channels >= 64 and plain_floats):
             return super().forward(input)
         assert self.bias is not None

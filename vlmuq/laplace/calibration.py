@@ -15,19 +15,9 @@ from ..stats.gaussian_classes import LinearHead, cross_fitted_logits, fit_gaussi
 from ..stats.pooling import fit_weights, pool
 
 # %% auto #0
-__all__ = ['WORDINGS', 'FITTED', 'label_free_logits', 'FewShot', 'fit_few_shot']
+__all__ = ['FITTED', 'label_free_logits', 'FewShot', 'fit_few_shot']
 
 # %% ../../nbs/4_laplace/06_calibration.ipynb #3e339a53
-WORDINGS = (
-    "a photo of a {}.",
-    "an image of a {}.",
-    "a low resolution photo of a {}.",
-    "a close-up photo of the {}.",
-    "a blurry photo of the {}.",
-    "a picture showing {}.",
-    "a photo of the small {}.",
-    "{}",
-)
 # (beta, kappa, epsilon) by `weights_digest`. Other weights get only the average over wordings.
 FITTED = {"7e276df7d93f53a9a501bc30e5ddda07": (1.85, 6.8, 0.15)}  # OpenAI's ViT-B/32
 

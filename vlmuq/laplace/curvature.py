@@ -25,7 +25,8 @@ def _unit_targets(source: Tensor, target: Tensor) -> Tensor:
         raise ValueError(
             f"Expected shapes (m, d) and (n, d); found {source.shape}, {target.shape}."
         )
-    if not all(x.isfinite().all() and x.any(dim=1).all() for x in (source, target)):
+    peaks = torch.cat([x.detach().abs().amax(dim=1) for x in (source, target)])
+    if not (peaks.isfinite().all() and peaks.all()):
         raise ValueError("Embeddings must be finite and not zero.")
     return F.normalize(target.detach().to(torch.promote_types(source.dtype, torch.float32)))
 

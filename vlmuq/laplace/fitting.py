@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.captions import read_pairs
 from ..data.images import ImageLike, image_digest
 from ..data.progress import progress
-from ..data.sheets import read_pairs
 from ..encoders.cache import Features
 from ..encoders.clip import ClipEncoder
 from .curvature import infonce_curvature, siglip_curvature

@@ -15,13 +15,13 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from ..data.layouts import as_labels
+from ..data.layouts import positions_of
 from ..data.storage import load_tensors, save_tensors
 from ..encoders import DEFAULT_ENCODER
 from ..encoders.cache import Features
 from ..encoders.clip import ClipEncoder
-from ..encoders.prompts import TEMPLATE, prompts, zero_shot_logits
-from .calibration import FITTED, WORDINGS, FewShot, fit_few_shot, label_free_logits
+from ..encoders.prompts import TEMPLATE, WORDINGS, prompts, zero_shot_logits
+from .calibration import FITTED, FewShot, fit_few_shot, label_free_logits
 from .factor_files import OtherModelError, load_posterior
 from .fitting import ClipPosterior
 from .probcosine import Moments, probit_predictive, sampled_predictive
@@ -64,7 +64,7 @@ class ZeroShotClassifier:
             raise ValueError("Give one description for each class.")
         chosen = encoder or (posterior.encoder if posterior else DEFAULT_ENCODER)
         self.encoder = ClipEncoder(chosen) if isinstance(chosen, str) else chosen
-        if posterior and posterior.encoder.fingerprint != self.encoder.fingerprint:
+        if posterior and posterior.encoder.weights_digest != self.encoder.weights_digest:
             raise OtherModelError(
                 f"This posterior is for {posterior.encoder.name}, not {self.encoder.name}."
             )
@@ -111,15 +111,13 @@ class ZeroShotClassifier:
     def fit(self, images: Any, labels: ArrayLike) -> ZeroShotClassifier:
         "Learn from labelled images. Labels are class names, never positions."
         features = self._features(images)
-        names = as_labels(labels, len(features.embeddings), "The labels").astype(str).tolist()
-        index = {name: position for position, name in enumerate(self.classes_.tolist())}
-        if strangers := sorted(set(names) - set(index)):
-            raise ValueError(f"These labels are not among the class names: {strangers[:5]}.")
-        targets = torch.tensor([index[name] for name in names])
+        targets = torch.tensor(
+            positions_of(labels, self.classes_.tolist(), len(features.embeddings))
+        )
         (self.inverse_temperature_,) = fit_weights([self._plain(features)], targets)
         if self.method in (None, "few_shot"):
             self.few_shot_ = fit_few_shot(features.embeddings, self._label_free(features), targets)
-        self.n_labels_ = len(names)
+        self.n_labels_ = len(targets)
         return self
 
     def predict_proba(self, images: Any) -> NDArray[np.float64]:

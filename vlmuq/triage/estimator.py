@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 from torch import Tensor
 
-from ..data.images import as_stack
+from ..data.images import as_images
 from ..data.layouts import as_labels
 from ..data.progress import say
 from ..data.storage import digest, load_tensors, save_tensors
@@ -28,8 +28,8 @@ from ..encoders.together import Encoded, encode_together
 from ..failure.cases import Cases
 from ..stats.metrics import Floats
 from . import MAX_CLASSES
+from .class_names import class_indices, class_key, classes_among
 from .guarantee import Level
-from .label_files import class_indices, class_key, classes_among
 from .names_alone import near_chance, other_things
 from .rule import Opinions, Rule
 from vlmuq.triage.verdicts import (
@@ -50,8 +50,7 @@ def _listed(images: Any) -> list[Any]:
         raise ValueError(
             "Expected a list of images, with at least one in it; `list_images` makes one."
         )
-    is_stack = isinstance(images, np.ndarray) and images.dtype.kind not in "OU"
-    return list(as_stack(images, "The images") if is_stack else images)
+    return list(as_images(images))
 
 
 def _checked_classes(names: Sequence[str]) -> NDArray[np.str_]:

@@ -12,17 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..data.sheets import ImageFinder
+from .class_names import NO_CLASS, class_indices, classes_among
 from .estimator import Triage
-from vlmuq.triage.label_files import (
-    NO_CLASS,
-    Draw,
-    Label,
-    class_indices,
-    classes_among,
-    content_mark,
-    content_of,
-    gather_labels,
-)
+from .label_files import Draw, Label, content_mark, content_of, gather_labels
 from .outputs import check_nothing_is_lost, check_outputs
 from .rule import labels_needed
 from .sheet import Row, mark_audit, mark_label_next, write_sheet

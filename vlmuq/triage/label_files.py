@@ -5,10 +5,8 @@
 # %% ../../nbs/6_triage/06_label_files.ipynb #d79cfbba
 from __future__ import annotations
 
-import difflib
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import cache
 from pathlib import Path
@@ -18,13 +16,12 @@ from ..data.images import UnreadableImageError, image_digest, list_images
 from ..data.layouts import split_roots
 from ..data.progress import say
 from ..data.sheets import ABSENT, IMAGE_COLUMN, ImageFinder, from_cell, read_columns
+from .class_names import NO_CLASS, class_key
 
 # %% auto #0
-__all__ = ['NO_CLASS', 'Draw', 'Label', 'Labels', 'content_of', 'content_mark', 'sheet_rows', 'gather_labels', 'read_labels',
-           'class_key', 'classes_among', 'class_indices']
+__all__ = ['Draw', 'Label', 'Labels', 'content_of', 'content_mark', 'sheet_rows', 'gather_labels', 'read_labels']
 
 # %% ../../nbs/6_triage/06_label_files.ipynb #95143cf3
-NO_CLASS = "none of these"  # the label of an image that belongs to no class
 _LABEL_COLUMN = ("label", "class", "class_name", "category", "labels", "target")
 _YES = {
     "true",
@@ -263,44 +260,3 @@ def read_labels(source: str | Path, find: ImageFinder) -> Labels:
     if not (path := Path(source).expanduser()).exists():
         raise ValueError(f"The labels {source} are not a file or a folder.")
     return _from_folder(path) if path.is_dir() else _from_sheet(path, find)
-
-# %% ../../nbs/6_triage/06_label_files.ipynb #50b4842c
-def class_key(name: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()).rstrip(
-        "."
-    )
-
-
-def classes_among(names: Iterable[str]) -> list[str]:
-    "The classes that these labels speak of, in a fixed order."
-    written = Counter(unicodedata.normalize("NFC", name).strip() for name in names)
-    spellings, counts = dict[str, str](), Counter[str]()
-    for name, count in sorted(written.items(), key=lambda item: (-item[1], item[0])):
-        spellings.setdefault(class_key(name), name)
-        counts[class_key(name)] += count
-    spellings.pop(class_key(NO_CLASS), None)
-    common = [key for key in spellings if counts[key] >= 10]
-    for rare in [key for key in spellings if counts[key] <= 2][:50]:
-        if close := difflib.get_close_matches(rare, common, 1, 0.75):
-            say(
-                f"The class {spellings[rare]!r} is rare. If it means {spellings[close[0]]!r}, "
-                "correct it."
-            )
-    return [spellings[key] for key in sorted(spellings)]
-
-
-def class_indices(
-    names: Sequence[str | None], classes: Sequence[str], places: Sequence[str] | None = None
-) -> list[int]:
-    "Each label's position among the classes; -1 for no class, or no label."
-    index = {class_key(NO_CLASS): -1} | {class_key(name): i for i, name in enumerate(classes)}
-    for row, name in enumerate(names):
-        if name is not None and class_key(name) not in index:
-            hint = "".join(
-                f" Did you mean {close}?" for close in difflib.get_close_matches(name, classes, 1)
-            )
-            raise ValueError(
-                f"{places[row] + ': ' if places else ''}the label {name!r} is not among the "
-                f"classes.{hint}"
-            )
-    return [-1 if name is None else index[class_key(name)] for name in names]

@@ -15,8 +15,7 @@ from torch import Tensor
 
 from ..data.storage import ASSETS
 from ..encoders.clip import ClipEncoder
-from ..encoders.prompts import prompts
-from ..laplace.calibration import WORDINGS
+from ..encoders.prompts import WORDINGS, prompts
 from .rule import Opinions
 
 # %% auto #0
@@ -26,15 +25,21 @@ __all__ = ['MARGIN', 'FEWEST_TO_JUDGE', 'other_things', 'near_chance']
 MARGIN, FEWEST_TO_JUDGE = 2.5, 20
 
 
+def _nearest(images: Tensor, texts: Tensor) -> tuple[Tensor, Tensor]:
+    "Each image's largest cosine, and the text that gives it."
+    blocks = ((some @ F.normalize(texts).T).max(1) for some in F.normalize(images).split(4096))
+    cosines, positions = map(torch.cat, zip(*blocks, strict=True))
+    return cosines, positions
+
+
 def other_things(clip: ClipEncoder, images: Tensor, texts: Tensor) -> list[str]:
     "For each image, the everyday thing that beats every class, or an empty string."
     things = (ASSETS / "everyday_things.txt").read_text(encoding="utf-8").split()
-    unit = F.normalize(images)
-    best = (unit @ clip.encode_texts(prompts(things)).unit.T).max(1)
-    lead = clip.logit_scale * (best.values - (unit @ F.normalize(texts).T).amax(1))
+    best = _nearest(images, clip.encode_texts(prompts(things)).unit)
+    lead = clip.logit_scale * (best[0] - _nearest(images, texts)[0])
     return [
         things[i] if ahead else ""
-        for i, ahead in zip(best.indices.tolist(), (lead > MARGIN).tolist(), strict=True)
+        for i, ahead in zip(best[1].tolist(), (lead > MARGIN).tolist(), strict=True)
     ]
 
 
@@ -46,7 +51,7 @@ def near_chance(
         return False
     labels = torch.stack(
         [
-            (images @ clip.encode_texts(prompts(descriptions, w)).unit.T).argmax(1)
+            _nearest(images, clip.encode_texts(prompts(descriptions, w)).unit)[1]
             for w in WORDINGS[1:]
         ]
     )

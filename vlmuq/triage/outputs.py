@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ..data.images import is_image_name
 from ..data.sheets import ImageFinder, NoHeaderError
-from .label_files import Label, class_key, content_of, sheet_rows
+from .class_names import class_key
+from .label_files import Label, content_of, sheet_rows
 
 # %% auto #0
 __all__ = ['check_outputs', 'check_nothing_is_lost']

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..stats.metrics import Floats
+from .class_names import NO_CLASS
 from .guarantee import Level
-from .label_files import NO_CLASS
 from .rule import NEAR_CHANCE, Rule, labels_needed
 from .shift import Shift
 

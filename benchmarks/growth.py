@@ -1,0 +1,119 @@
+"""Time and memory at a usual size and at ten times that. Usage: python -m benchmarks.growth."""
+
+import os
+import resource
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from benchmarks.case import in_fresh_process, seconds
+from benchmarks.failure import cases
+from vlmuq.context.recombine import recombine
+from vlmuq.data.context_set import ContextSet
+from vlmuq.data.storage import digest, write_text
+from vlmuq.encoders.cache import FeatureCache, Features
+from vlmuq.failure.cases import caption_cases
+from vlmuq.failure.second_opinion import SecondOpinion
+from vlmuq.function_space.classifier import Classifier
+from vlmuq.function_space.methods import VlmFsEb
+from vlmuq.function_space.training import Protocol
+from vlmuq.laplace.curvature import infonce_curvature
+from vlmuq.triage.guarantee import Level
+from vlmuq.triage.rule import Rule
+
+Work = Callable[[], object]
+
+
+def pixels(n: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(256, size=(n, 28, 28, 1), dtype=np.uint8)
+
+
+def one_epoch(n: int) -> Classifier:
+    context = ContextSet(pixels(1000), np.random.default_rng(0).normal(size=(1000, 512)))
+    model = Classifier(VlmFsEb(context), protocol=Protocol(epochs=1), device="cpu")
+    return model.fit(pixels(n), np.arange(n) % 10)
+
+
+def training(n: int) -> Work:
+    one_epoch(40)  # the optimiser's first use imports much of torch
+    return partial(one_epoch, n)
+
+
+def prediction(n: int) -> Work:
+    return partial(one_epoch(40).predict_proba, pixels(n))
+
+
+def cached_features(n: int) -> Work:
+    folder, keys = tempfile.TemporaryDirectory(), [*map(digest, range(n))]
+
+    def fetch() -> Features:
+        return FeatureCache(Path(folder.name)).fetch(
+            keys, lambda rows: Features(torch.ones(len(rows), 512), torch.ones(len(rows), 768))
+        )
+
+    return lambda: [fetch(), fetch()][-1]
+
+
+def review(n: int) -> Work:
+    rule, batch = Rule.fit(cases(1000), torch.ones(1000, dtype=torch.bool), Level()), cases(n)
+    return lambda: rule.check(rule.judge(batch))
+
+
+def captions(n: int) -> Work:
+    return lambda: caption_cases(*torch.randn(2, n, 512)).guess
+
+
+# Each takes a size, sets its work up, and returns it.
+FEATURES: dict[str, tuple[Callable[[int], Work], int, str]] = {
+    "one epoch of vlm_fs_eb": (training, 2500, "images"),
+    "ten MC passes": (prediction, 500, "images"),
+    "recombining": (lambda n: partial(recombine, pixels(500), n), 2000, "context images"),
+    "filling and reading the cache": (cached_features, 10_000, "images"),
+    "curvature, 2,048 targets": (
+        lambda n: partial(infonce_curvature, torch.randn(n, 512), torch.randn(2048, 512), 100.0),
+        2048,
+        "pairs",
+    ),
+    "fitting the second opinion": (
+        lambda n: partial(SecondOpinion().fit, cases(n)),
+        2500,
+        "labels",
+    ),
+    "matching captions": (captions, 5000, "pairs"),
+    "triage's review, from embeddings": (review, 5000, "images"),
+}
+
+
+def measure(name: str, size: int) -> tuple[float, float]:
+    """Seconds, and the MiB by which the process has grown since its imports, inputs included."""
+    before = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+    spent = seconds(FEATURES[name][0](size))
+    return spent, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10 - before / 2**20
+
+
+def main() -> None:
+    rows = []
+    for name, (_, size, unit) in FEATURES.items():
+        usual, tenfold = (in_fresh_process(partial(measure, name, n)) for n in (size, 10 * size))
+        rows.append(
+            (
+                name,
+                f"{size:,} {unit}",
+                *np.round([usual[0], tenfold[0]], 2),
+                round(usual[1]),
+                round(tenfold[1]),
+            )
+        )
+        print(*rows[-1], sep=" | ", flush=True)
+    columns = ["feature", "size", "seconds", "seconds_tenfold", "mib", "mib_tenfold"]
+    table = pd.DataFrame(rows, columns=columns).to_csv(index=False, lineterminator="\n")
+    write_text(Path(__file__).parents[1] / "figures" / "growth.csv", table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""A whole job through each interface, from a cold start, beside a plain script."""
+
+import sys
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+from PIL import Image
+
+from benchmarks import plain
+from benchmarks.case import Case, scratch
+from benchmarks.commands import VLMUQ, command
+from benchmarks.encoding import empty_cache
+from vlmuq.data.datasets import load_dataset
+from vlmuq.data.storage import ASSETS
+
+NOTEBOOK = Path(__file__).parents[1] / "nbs" / "run_experiment.ipynb"
+EPOCHS, IMAGES = {"small": 1, "large": 10}, {"small": 32, "large": 320}
+CLASSES = "shirt,trouser,dress,coat,sandal,sneaker,bag,boot"
+
+
+def script(*words: str | Path) -> float:
+    return command(sys.executable, plain.__file__, *words)
+
+
+def plain_run(size: str) -> float:
+    return script("train", ASSETS / "demo.npz", ASSETS / "demo_mnist.npz", str(EPOCHS[size]))
+
+
+def our_run(interface: str, size: str) -> float:
+    values = {"methods": "dropout", "epochs": str(EPOCHS[size]), "budget": "quick", "device": "cpu"}
+    values["out_dir"] = tempfile.mkdtemp(dir=scratch())
+    if interface == "python":
+        return command(
+            sys.executable, "-c", f"from vlmuq.experiments.run import run; run(**{values})"
+        )
+    if interface == "cli":
+        return command(VLMUQ, "run", *(f"--{name}={value}" for name, value in values.items()))
+    options = (word for pair in values.items() for word in ("-p", *pair))
+    return command(VLMUQ.with_name("papermill"), NOTEBOOK, "out.ipynb", *options)
+
+
+@cache
+def garments(size: str) -> Path:
+    (folder := scratch() / f"garments-{size}").mkdir()
+    for n, image in enumerate(load_dataset("demo").splits["test"].images[: IMAGES[size]]):
+        Image.fromarray(image[..., 0]).save(folder / f"{n}.png")
+    return folder
+
+
+def plain_clip(job: str, size: str) -> float:
+    return script("embed", garments(size), CLASSES if job == "zero_shot" else "")
+
+
+def our_clip(job: str, size: str) -> float:
+    empty_cache()
+    if job == "context":
+        return command(VLMUQ, "context", garments(size), f"-n{IMAGES[size]}", "--device=cpu")
+    return command(VLMUQ, "triage", garments(size), "--classes", CLASSES, "--device=cpu")
+
+
+CASES = {
+    f"run_{interface}_{size}": Case(
+        "a plain PyTorch script",
+        partial(plain_run, size),
+        partial(our_run, interface, size),
+        rounds=1,
+    )
+    for interface in ("python", "cli", "papermill")
+    for size in EPOCHS
+} | {
+    f"{job}_cli_{size}": Case(
+        "a script of open_clip's loop",
+        partial(plain_clip, job, size),
+        partial(our_clip, job, size),
+        rounds=1,
+    )
+    for job in ("zero_shot", "context")
+    for size in IMAGES
+}
