@@ -60,7 +60,9 @@ def cached_features(n: int) -> Work:
 
 
 def review(n: int) -> Work:
-    rule, batch = Rule.fit(cases(1000), torch.ones(1000, dtype=torch.bool), Level()), cases(n)
+    both = cases(1000 + n)
+    rule = Rule.fit(both.take(slice(1000)), torch.ones(1000, dtype=torch.bool), Level())
+    batch = both.take(slice(1000, None))
     return lambda: rule.check(rule.judge(batch))
 
 

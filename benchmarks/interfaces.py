@@ -23,6 +23,7 @@ def script(*words: str | Path) -> float:
     return command(sys.executable, plain.__file__, *words)
 
 
+@cache  # one timing serves the three interfaces
 def plain_run(size: str) -> float:
     return script("train", ASSETS / "demo.npz", ASSETS / "demo_mnist.npz", str(EPOCHS[size]))
 
@@ -56,7 +57,16 @@ def our_clip(job: str, size: str) -> float:
     empty_cache()
     if job == "context":
         return command(VLMUQ, "context", garments(size), f"-n{IMAGES[size]}", "--device=cpu")
-    return command(VLMUQ, "triage", garments(size), "--classes", CLASSES, "--device=cpu")
+    return command(
+        VLMUQ,
+        "triage",
+        garments(size),
+        "--classes",
+        CLASSES,
+        "--device=cpu",
+        "-o",
+        Path(tempfile.mkdtemp(dir=scratch()), "out.csv"),
+    )
 
 
 CASES = {

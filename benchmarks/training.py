@@ -34,7 +34,7 @@ def inputs(name: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     )
 
 
-def plain_step(name: str) -> float:
+def plain_step(name: str, fast: bool = False) -> float:
     images, labels, context, embeddings = inputs(name)
     images, context = (x.permute(0, 3, 1, 2).contiguous() / 255 for x in (images, context))
     network = plain_network(name)
@@ -46,10 +46,12 @@ def plain_step(name: str) -> float:
         start = time.perf_counter()
         for batch, targets in loader:
             drawn = torch.randperm(len(context))[:32]
-            features, logits = embeddings[drawn].double(), network(context[drawn]).double()
+            with torch.autocast("cpu", torch.bfloat16, enabled=fast):
+                fitted, logits = network(batch).float(), network(context[drawn]).double()
+            features = embeddings[drawn].double()
             kernel = TAU1 * features @ features.T + TAU2 * torch.eye(32)
             penalty = 0.5 * (logits * torch.linalg.solve(kernel, logits)).sum()
-            loss = nn.functional.cross_entropy(network(batch), targets) + penalty / len(images)
+            loss = nn.functional.cross_entropy(fitted, targets) + penalty / len(images)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -64,7 +66,7 @@ def our_step(name: str, fast: bool = False) -> float:
         build_network(name, SHAPES[name], 10),
         method,
         Task(images, labels, 10),
-        Protocol(fast=fast and can_be_fast("cpu")),
+        Protocol(fast=fast),
         0,
     )
     with reusing_memory():  # as Trainer.fit does
@@ -100,8 +102,14 @@ CASES = {
     for case, name, plain, ours in [
         ("train_step_small", "small", plain_step, our_step),
         ("train_step_deep", "deep", plain_step, our_step),
-        ("train_step_small_fast", "small", plain_step, partial(our_step, fast=True)),
         ("mc_predict", "small", plain_prediction, our_prediction),
         ("mc_predict_deep", "deep", plain_prediction, our_prediction),
     ]
 }
+if can_be_fast("cpu"):
+    CASES["train_step_small_fast"] = Case(
+        "plain PyTorch loop, also in bfloat16",
+        partial(plain_step, "small", True),
+        partial(our_step, "small", True),
+        apart=True,
+    )

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from vlmuq.data.images import read_image
 from vlmuq.data.storage import digest
 from vlmuq.encoders.cache import FeatureCache, Features
-from vlmuq.encoders.clip import ClipEncoder
+from vlmuq.encoders.clip import ClipEncoder, _NoInitialWeights
 from vlmuq.encoders.weights import find_weights
 
 KEYS = [digest(i) for i in range(10)]
@@ -145,3 +145,10 @@ def test_two_writers_share_a_cache(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda _: FeatureCache(tmp_path, 2).fetch(KEYS, compute), range(2)))
     assert FeatureCache(tmp_path).fetch(KEYS, None).embeddings.flatten().tolist() == list(range(10))
+
+
+def test_only_weights_go_undrawn_while_a_model_loads():
+    weight = torch.nn.Parameter(torch.full((99,), 7.0))
+    with _NoInitialWeights():
+        assert (torch.nn.init.normal_(weight) == 7).all()
+        assert torch.nn.init.trunc_normal_(weight, std=0.02).abs().max() <= 2  # it redraws until so

@@ -248,8 +248,17 @@ def test_a_search_keeps_the_checkpoint_of_a_longer_run(tiny, epochs_run, monkeyp
 
 
 def test_fast_runs_have_records_of_their_own_and_say_so(tiny, monkeypatch):
-    monkeypatch.setattr("vlmuq.experiments.workbench.can_be_fast", lambda device: True)
+    monkeypatch.setattr("vlmuq.experiments.search.can_be_fast", lambda device: True)
     plain, fast = (run(**tiny, methods="dropout", fast=fast) for fast in (False, True))
     assert "bfloat16" in fast.table and "bfloat16" not in plain.table
     nll, fast_nll = (report.records[0].measures[1].value for report in (plain, fast))
     assert nll != fast_nll == pytest.approx(nll, abs=0.02)
+
+
+def test_a_shorter_search_leaves_a_longer_checkpoint_for_seed_0(tiny, epochs_run, monkeypatch):
+    tiny |= {"budget": "standard", "methods": "dropout", "epochs": 4, "seeds": 1}
+    epochs_run.stop_at = 3
+    with pytest.raises(KeyboardInterrupt):
+        run(**tiny)
+    monkeypatch.setitem(BUDGETS, "standard", BUDGETS["standard"]._replace(trial_epochs=1))
+    assert run(**tiny).records[0].details["trials"] == 4

@@ -190,3 +190,7 @@ def test_captions_in_blocks_give_the_dense_logits():
     cases = caption_cases(images, captions, batch=300)
     dense = 100 * cases.images.double() @ cases.texts.double().T
     torch.testing.assert_close(cases.logits, dense.gather(1, cases.offered))
+    weights = cases.probabilities.float()
+    mixed = (weights[..., None] * cases.texts[cases.offered]).sum(1)
+    torch.testing.assert_close(cases.mean_text(weights), mixed)
+    assert cases.take(slice(0)).logits.shape == (0, 300)

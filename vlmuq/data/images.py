@@ -6,8 +6,10 @@
 from __future__ import annotations
 
 import os
+import threading
 import warnings
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -27,6 +29,7 @@ ImageLike: TypeAlias = str | Path | Image.Image | Pixels
 
 READER_REVISION = 1  # part of every feature-cache key: raise it when the pixels change
 MAX_PIXELS = 150_000_000
+_ONE_AT_A_TIME = threading.Lock()  # decoding a huge image can take gigabytes
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 # HEIC is listed so that it is reported as unreadable, and not passed over as a stray file.
 _SUFFIXES = {
@@ -108,7 +111,8 @@ def read_image(
                 raise ValueError("over 1,000 times as long as it is wide")
             if at_least:
                 opened.draft(None, (at_least, at_least))
-            return _plain(opened)
+            with _ONE_AT_A_TIME if opened.width * opened.height > 20_000_000 else nullcontext():
+                return _plain(opened)
     except Image.DecompressionBombError as error:
         raise UnreadableImageError(image, f"over the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:

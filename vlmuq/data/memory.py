@@ -27,4 +27,3 @@ def reusing_memory() -> Iterator[None]:
         yield
     finally:
         libc.mallopt(trim_threshold, 64 << 20)  # the most that glibc would choose by itself
-        libc.malloc_trim(0)

@@ -6,7 +6,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, KeysView, Sequence
+from collections.abc import Callable, Iterator, KeysView, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,19 +57,35 @@ class FeatureCache:
         if not keys:
             raise ValueError("There is nothing to encode: the list of inputs is empty.")
         position = {key: index for index, key in enumerate(keys)}
-        found = self._read(set(position))
-        missing = [key for key in position if key not in found]
-        with reusing_memory(), progress(label, len(position), "input", initial=len(found)) as bar:
-            for start in range(0, len(missing), self.shard_size):
-                shard, batches = missing[start : start + self.shard_size], []
-                for offset in range(0, len(shard), batch_size):
-                    batch = shard[offset : offset + batch_size]
-                    batches.append(compute([position[key] for key in batch]))
-                    bar.update(len(batch))
-                features = Features(*map(torch.cat, zip(*batches, strict=True)))
-                self.write(shard, features)
-                found.update(zip(shard, zip(*features, strict=True), strict=True))
-        return Features(*map(torch.stack, zip(*(found[key] for key in keys), strict=True)))
+        missing, whole = dict(position), list[Tensor]()
+        # `_compute` starts once `_read` has ended, and sees only what is still missing then.
+        parts = chain(self._read(set(position)), self._compute(missing, compute, label, batch_size))
+        for found, features in parts:
+            whole = whole or [part.new_empty(len(keys), part.shape[1]) for part in features]
+            rows = torch.tensor([missing.pop(key) for key in found])
+            for place, part in zip(whole, features, strict=True):
+                place[rows] = part
+        repeats = len(position) < len(keys)
+        return Features(*whole).take([position[key] for key in keys] if repeats else slice(None))
+
+    def _compute(
+        self,
+        missing: dict[str, int],
+        compute: Callable[[list[int]], Features],
+        label: str,
+        batch_size: int,
+    ) -> Iterator[tuple[list[str], Features]]:
+        keys, positions = list(missing), list(missing.values())
+        with reusing_memory(), progress(label, len(keys), "input") as bar:
+            for start in range(0, len(keys), self.shard_size):
+                shard, batches = slice(start, start + self.shard_size), []
+                for offset in range(0, len(keys[shard]), batch_size):
+                    batches.append(compute(positions[shard][offset : offset + batch_size]))
+                    bar.update(len(batches[-1].embeddings))
+                self.write(
+                    keys[shard], features := Features(*map(torch.cat, zip(*batches, strict=True)))
+                )
+                yield keys[shard], features
 
     def write(self, keys: list[str], features: Features) -> None:
         "Store one shard."
@@ -94,16 +111,14 @@ class FeatureCache:
                     self._places[key.tobytes().hex()] = name, row
         return self._places.keys()
 
-    def _read(self, wanted: set[str]) -> dict[str, tuple[Tensor, Tensor]]:
+    def _read(self, wanted: set[str]) -> Iterator[tuple[list[str], Features]]:
         rows_of: dict[str, dict[str, int]] = {}
-        for key in wanted if wanted <= self._places.keys() else wanted & self.known():
+        for key in wanted & self.known():
             name, row = self._places[key]
             rows_of.setdefault(name, {})[key] = row
-        found: dict[str, tuple[Tensor, Tensor]] = {}
         for name, rows in rows_of.items():
             if shard := self._load(name):
-                features = Features(shard["embeddings"], shard["activations"]).take(
-                    [*rows.values()]
+                yield (
+                    [*rows],
+                    Features(shard["embeddings"], shard["activations"]).take([*rows.values()]),
                 )
-                found.update(zip(rows, zip(*features, strict=True), strict=True))
-        return found

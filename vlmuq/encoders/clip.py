@@ -48,9 +48,12 @@ class _NoInitialWeights(TorchFunctionMode):
     "Drawing weights that are about to be overwritten is a third of the time to load a model."
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") in ("normal_", "uniform_", "kaiming_uniform_"):
-            return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs or {})
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        drawing = getattr(func, "__name__", "") in ("normal_", "uniform_", "kaiming_uniform_")
+        return (
+            target if drawing and isinstance(target, torch.nn.Parameter) else func(*args, **kwargs)
+        )
 
 
 class ClipEncoder(CachedEncoder):

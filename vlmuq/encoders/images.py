@@ -42,7 +42,7 @@ def in_threads(read: Callable[[int], Result], positions: Iterable[int]) -> list[
     # Threads share the warning filters, so the reader's own filter is held for them all.
     with (
         warnings.catch_warnings(action="ignore", category=DecompressionBombWarning),
-        ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool,
+        ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool,
     ):
         return list(pool.map(read, positions))
 

@@ -18,6 +18,7 @@ from ..data.partition import at_most
 from ..encoders.clip import ClipEncoder
 from ..encoders.prompts import prompts, zero_shot_logits
 from .function_space_study import FunctionSpaceStudy
+from ..function_space.mean_field import FsEb
 from ..function_space.methods import Method, VlmFsEb
 from ..stats.pooling import fit_weights
 
@@ -43,7 +44,7 @@ class AblationStudy(FunctionSpaceStudy):
 
     def strengths(self, method: str) -> Sequence[float]:
         # On training images the penalty fights the data, as it does in FS-EB.
-        return (0.003, 0.01, 0.03, 0.1) if method == "vlm_rand" else VlmFsEb.strengths
+        return FsEb.strengths if method == "vlm_rand" else VlmFsEb.strengths
 
     def _training_inputs(self, method: str) -> dict[str, Any]:
         inputs, bench = super()._training_inputs(method), self.bench

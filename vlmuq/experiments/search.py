@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from ..data.context_set import ContextSet
+from ..data.devices import can_be_fast
 from ..data.progress import say
 from ..data.storage import digest
 from .budgets import BUDGETS, candidates
@@ -26,7 +27,7 @@ from .workbench import Workbench
 from ..function_space.classifier import METHODS, Classifier
 from ..function_space.methods import Method, VlmFsEb
 from ..function_space.selection import Trial, select
-from ..function_space.training import DivergedError, Protocol
+from ..function_space.training import DivergedError, Protocol, epochs_in
 
 # %% auto #0
 __all__ = ['PASSES', 'SearchingStudy']
@@ -39,8 +40,14 @@ class SearchingStudy(Study):
     "A study that trains classifiers, and searches for their hyperparameters first."
 
     @cached_property
+    def fast(self) -> bool:
+        "Decided once, for the device that trains, and handed to every job."
+        return self.parameters.fast and can_be_fast(self.device)
+
+    @cached_property
     def bench(self) -> Workbench:
-        return Workbench(self.parameters, BUDGETS[self.budget], self._device_here)
+        decided = self.parameters.model_copy(update={"fast": self.fast})
+        return Workbench(decided, BUDGETS[self.budget], self._device_here)
 
     @property
     def _device_here(self) -> str:
@@ -65,13 +72,13 @@ class SearchingStudy(Study):
     def _uses_context(self, method: str) -> bool:
         return self.kind(method) is VlmFsEb
 
-    def __getstate__(self) -> tuple[Parameters, float]:
-        return self.parameters.model_copy(update={"budget": self.budget}), self.started
+    def __getstate__(self) -> tuple[Parameters, float, bool]:
+        return self.parameters.model_copy(update={"budget": self.budget}), self.started, self.fast
 
-    def __setstate__(self, state: tuple[Parameters, float]) -> None:
+    def __setstate__(self, state: tuple[Parameters, float, bool]) -> None:
         "A job in another process loads its own data."
         Study.__init__(self, state[0])
-        self.started = state[1]
+        _, self.started, self.fast = state
 
     def _training_inputs(self, method: str) -> dict[str, Any]:
         bench = self.bench
@@ -83,7 +90,7 @@ class SearchingStudy(Study):
                 "dropout": bench.dropout,
                 "epochs": bench.epochs,
             }
-            | ({"fast": True} if bench.fast else {})
+            | ({"fast": True} if self.fast else {})
             | ({"context": bench.context_identity} if self._uses_context(method) else {})
         )
 
@@ -105,7 +112,7 @@ class SearchingStudy(Study):
         classifier = Classifier(
             self.kind(method)(**values, **self.handed_in(method)),
             bench.network,
-            protocol=Protocol(epochs=epochs, fast=bench.fast),
+            protocol=Protocol(epochs=epochs, fast=self.fast),
             dropout=bench.dropout,
             passes=PASSES,
             seed=seed,
@@ -119,6 +126,10 @@ class SearchingStudy(Study):
             and checkpoint.stat().st_mtime < self.started
         ):
             checkpoint.unlink()  # a newer one is this run's own, from a job that was killed
+        if (
+            checkpoint.exists() and epochs_in(checkpoint) > epochs
+        ):  # a longer run has gone past this trial
+            checkpoint = checkpoint.with_stem(f"{checkpoint.stem}-{epochs}")
         names, label = (
             np.array(bench.class_names),
             " ".join([method, *(f"{k}={v}" for k, v in values.items())]),

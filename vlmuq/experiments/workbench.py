@@ -16,7 +16,6 @@ from ..context.embed import make_context, recipe
 from ..data.context_set import ContextSet
 from ..data.corruptions import corrupt_variously
 from ..data.datasets import dataset_name, load_dataset, load_ood, locate, one_line_about
-from ..data.devices import can_be_fast
 from ..data.images import Pixels
 from ..data.layouts import Dataset
 from ..data.partition import at_most, partition
@@ -81,7 +80,6 @@ class Workbench:
 
     def __init__(self, parameters: Parameters, budget: Budget, device: str) -> None:
         self.parameters, self.device = parameters, device
-        self.fast = parameters.fast and can_be_fast(device)
         name = dataset_name(parameters.dataset)
         # A path of the user's that happens to be called mnist is not MNIST.
         known = name if not {"/", "\\", "."} & set(parameters.dataset) else ""
@@ -151,7 +149,7 @@ class Workbench:
             self.train.images.shape[-1],
             self.network,
             self.device,
-            self.fast,
+            self.parameters.fast,
         )
 
     @cached_property

@@ -94,7 +94,7 @@ class Cases:
     def blocks(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
         "For captions: some images, the texts offered to any of them, and each one's among those."
         assert self.offered is not None
-        for start in range(0, len(self), 1024):
+        for start in range(0, max(len(self), 1), 1024):
             offered = self.offered[rows := slice(start, start + 1024)]
             used = offered.flatten().bincount(minlength=len(self.texts)) > 0
             yield rows, used, (used.cumsum(0) - 1)[offered]
@@ -105,6 +105,18 @@ class Cases:
             return queries @ keys.T
         return torch.cat(
             [(queries[rows] @ keys[used].T).gather(1, among) for rows, used, among in self.blocks()]
+        )
+
+    def mean_text(self, weights: Tensor) -> Tensor:
+        "For each image, the mean of its candidates' embeddings under `weights`, (N, C)."
+        if self.offered is None:
+            return weights @ self.texts
+        return torch.cat(
+            [
+                weights.new_zeros(len(among), int(used.sum())).scatter(1, among, weights[rows])
+                @ self.texts[used]
+                for rows, used, among in self.blocks()
+            ]
         )
 
     def text_of(self, candidate: Tensor) -> Tensor:

@@ -40,12 +40,8 @@ class _ViluHead(nn.Module):
 
         query = mapped(mapped(cases.images, self.image_map), self.text_map.T)
         attention = (cases.scale * cases.among_candidates(query, cases.texts)).softmax(1)
-        if cases.offered is not None:
-            attention = attention.new_zeros(len(cases), len(cases.texts)).scatter(
-                1, cases.offered, attention
-            )
         summary, chosen = (
-            mapped(attention @ cases.texts, self.text_map),
+            mapped(cases.mean_text(attention), self.text_map),
             cases.texts[cases.text_of(cases.guess)],
         )
         parts = self.image_scale(cases.images), self.text_scale(summary), self.text_scale(chosen)

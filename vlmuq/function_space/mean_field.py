@@ -102,5 +102,5 @@ class FsEb(Mfvi, VlmFsEb):
     "Mean-field weights under the function-space prior, with a context set of training images."
 
     name: ClassVar[str] = "fs_eb"
-    strengths: ClassVar[tuple[float, ...]] = (0.001, 0.003, 0.01, 0.03)
+    strengths: ClassVar[tuple[float, ...]] = (0.003, 0.01, 0.03, 0.1)
     strength: float = 0.003

@@ -26,7 +26,7 @@ from .prediction import modes, sample_probabilities
 from ..stats.metrics import accuracy, nll
 
 # %% auto #0
-__all__ = ['Protocol', 'Epoch', 'DivergedError', 'seeded', 'Trainer']
+__all__ = ['Protocol', 'Epoch', 'DivergedError', 'seeded', 'epochs_in', 'Trainer']
 
 # %% ../../nbs/2_function_space/05_training.ipynb #22574d5b
 @dataclass(frozen=True)
@@ -70,6 +70,11 @@ def seeded(device: torch.device, *seed: int) -> Iterator[None]:
         yield
 
 # %% ../../nbs/2_function_space/05_training.ipynb #499bdbd4
+def epochs_in(checkpoint: Path) -> int:
+    "How far the run in a checkpoint has come."
+    return len(load_tensors(checkpoint, kind="checkpoint", version=1)[1]["history"])
+
+
 class Trainer:
     "Trains `network`, in place and on the device of `task`."
 

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..data.memory import reusing_memory
+
 # %% auto #0
 __all__ = ['siglip_curvature', 'infonce_curvature']
 
@@ -32,32 +34,34 @@ def _unit_targets(source: Tensor, target: Tensor) -> Tensor:
 
 
 def _chunks(source: Tensor, y: Tensor, scale: float) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    "u (m, d), w (m, 1) and the cosines (m, n), for a chunk of rows at a time."
+    "u (m, d), w (m, 1) and the scaled cosines (m, n), for a chunk of rows at a time."
     for g in source.detach().to(y.dtype).split(max(512, 2**21 // len(y))):
         r = g.norm(dim=1, keepdim=True)
-        yield (u := g / r), (scale / r) ** 2, u @ y.T
+        yield (u := g / r), (scale / r) ** 2, (scale * u) @ y.T
 
 
 def _radial(u: Tensor, w: Tensor, z: Tensor) -> Tensor:
     "What the normalisation takes away from the sum of H."
     q = (u * z).sum(1, keepdim=True)
-    return (w * u).T @ (z - 0.5 * q * u)
+    return (w * u).T @ z.addcmul(q, u, value=-0.5)
 
 
+@reusing_memory()
 def siglip_curvature(source: Tensor, target: Tensor, scale: float, bias: float) -> Tensor:
     "The sum of B_i over the rows of `source`, (d, d), for SigLIP's loss. Inputs are unnormalised."
     y = _unit_targets(source, target)
     half = y.new_zeros(y.shape[1], y.shape[1], dtype=torch.float64)
     weight_of_target = y.new_zeros(len(y), 1, dtype=torch.float64)
-    for u, w, cosines in _chunks(source, y, scale):
-        logits = scale * cosines + bias
+    for u, w, scaled in _chunks(source, y, scale):
+        logits = scaled + bias
         slopes = logits.sigmoid().mul_(logits.neg_().sigmoid_())
         weight_of_target += slopes.T @ w
-        half -= _radial(u, w, z=slopes.mul_(cosines) @ y)
+        half -= _radial(u, w, z=(slopes.mul_(scaled) @ y).div_(scale))
     half += y.T @ (0.5 * weight_of_target.to(y.dtype) * y)
     return half + half.T
 
 # %% ../../nbs/4_laplace/01_curvature.ipynb #28271e71
+@reusing_memory()
 def infonce_curvature(source: Tensor, target: Tensor, scale: float) -> Tensor:
     "The sum of B_i over the rows of `source`, (d, d), for InfoNCE. Inputs are unnormalised."
     y = _unit_targets(source, target)
@@ -66,12 +70,13 @@ def infonce_curvature(source: Tensor, target: Tensor, scale: float) -> Tensor:
         y.new_zeros(len(y), 1, dtype=torch.float64),
         torch.zeros_like(y),
     )
-    for u, w, cosines in _chunks(source, y, scale):
-        best, winner = cosines.max(dim=1, keepdim=True)
-        gaps = cosines.sub_(best)
-        p = (scale * gaps).softmax(1)
+    for u, w, scaled in _chunks(source, y, scale):
+        best, winner = scaled.max(dim=1, keepdim=True)
+        gaps = scaled.sub_(best)
+        p = gaps.softmax(1)
         weighted = gaps.mul_(p)
-        half -= _radial(u, w, z=weighted.addcmul_(p, -weighted.sum(1, keepdim=True)) @ y)
+        z = weighted.addcmul_(p, -weighted.sum(1, keepdim=True)) @ y
+        half -= _radial(u, w, z.div_(scale))
 
         p_winner, others = p.gather(1, winner), p.scatter_(1, winner, 0.0)
         epsilon, m = others.sum(1, keepdim=True), others @ y
