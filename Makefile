@@ -53,7 +53,7 @@ lab: $(READY)
 
 docs: $(READY)
 	@command -v quarto > /dev/null || { echo "make docs needs Quarto: https://quarto.org"; exit 1; }
-	$(BIN)/nbdev-docs
+	PYTHONPATH="$(CURDIR)" $(BIN)/nbdev-docs
 	$(BIN)/python docs/finish.py --site
 
 figures: $(READY)

@@ -5,6 +5,7 @@ project:
 format:
   html:
     theme: default # the others fetch fonts from the network
+    css: site.css
     toc: true
     code-overflow: wrap
     tbl-colwidths: false
