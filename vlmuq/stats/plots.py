@@ -95,13 +95,17 @@ def plot_histograms(
     xlabel: str,
 ) -> Figure:
     "A panel of score histograms for each method. The first set in a panel is filled."
-    figure, axes = panels(len(shares), sharey=True)
+    columns = min(len(shares), 3)
+    figure, axes = panels(columns, -(-len(shares) // columns), sharey=True)
+    while len(axes) > len(shares):
+        axes.pop().remove()
     for axis, (title, sets) in zip(axes, shares.items(), strict=True):
         for index, (name, heights) in enumerate(sets.items()):
             style = {"fill": True, "alpha": 0.4} if index == 0 else {"linewidth": 1.6}
             edges, colour = np.linspace(0, 1, len(heights) + 1), COLOURS[index % len(COLOURS)]
             axis.stairs(heights, edges, label=plain(name), color=colour, **style)
         axis.set(title=plain(title), xlabel=xlabel, xlim=(0, 1))
-    axes[0].set_ylabel("Share of images")
+    for axis in axes[::columns]:
+        axis.set_ylabel("Share of images")
     axes[-1].legend(frameon=False)
     return figure
