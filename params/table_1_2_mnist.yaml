@@ -2,6 +2,6 @@
 study: function_space
 dataset: mnist
 budget: standard
-ood: fmnist,notmnist,corrupted3
+ood: fmnist,notmnist,corrupted3,corrupted5
 fast: true
 out_dir: figures

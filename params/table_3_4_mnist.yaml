@@ -3,6 +3,6 @@ study: function_space
 dataset: mnist
 train_fraction: 0.25
 budget: standard
-ood: fmnist,notmnist,corrupted3
+ood: fmnist,notmnist,corrupted3,corrupted5
 fast: true
 out_dir: figures

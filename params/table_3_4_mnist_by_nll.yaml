@@ -3,7 +3,7 @@ study: function_space
 dataset: mnist
 train_fraction: 0.25
 budget: standard
-ood: fmnist,notmnist,corrupted3
+ood: fmnist,notmnist,corrupted3,corrupted5
 methods: vlm_fs_eb,fs_eb,gfsvi
 selection: nll
 fast: true

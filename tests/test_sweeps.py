@@ -8,12 +8,18 @@ import subprocess
 import time
 from functools import partial
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from vlmuq.data.corruptions import KINDS, corrupt
 from vlmuq.experiments import jobs
+from vlmuq.experiments.ablation_study import AblationStudy
+from vlmuq.experiments.function_space_report import by_corruption
+from vlmuq.experiments.parameters import parse
 from vlmuq.experiments.run import run
 from vlmuq.function_space.classifier import Classifier
 from vlmuq.function_space.gfsvi import Gfsvi
@@ -58,9 +64,19 @@ def test_all_six_methods_make_three_tables(tiny):
 
 def test_the_arms_of_the_ablation_differ(tiny, demo):
     np.savez(tiny["dataset"], **np.load(tiny["dataset"]), class_names=demo.class_names)
-    report = run(**tiny, study="ablation", methods="vlm_fs_eb,vlm_rand,rand_vlm,identity,vlm_mean")
+    arms = "vlm_fs_eb,vlm_rand,rand_vlm,identity,vlm_mixed,vlm_mean"
+    report = run(**tiny, study="ablation", methods=arms)
     nlls = [m.value for record in report.records for m in record.measures if m.metric == "nll"]
-    assert len(set(nlls[:4])) == 4 and np.isfinite(nlls).all()
+    assert len(set(nlls[:5])) == 5 and np.isfinite(nlls).all()
+
+
+def test_the_mixed_context_adds_a_training_image_for_every_31(tiny):
+    study = AblationStudy(parse(tiny | {"context_size": 620}))
+    images = study.handed_in("vlm_mixed")["context"].images
+    assert np.array_equal(images[:620], study.bench.context.images)
+    assert len(images) - 620 == pytest.approx(20, abs=2)  # each class is rounded
+    assert set(map(bytes, images[620:])) <= set(map(bytes, study.bench.train.images))
+    assert "vlm_mixed" not in AblationStudy(parse({"budget": "standard"})).methods
 
 
 def test_resources(tiny):
@@ -83,6 +99,29 @@ def test_a_diverged_seed_is_named(tiny, monkeypatch):
     report = run(**tiny, methods="map", seeds=2)
     assert "map, seed 0, diverged" in report.table
     assert "(map 1), without 1 that diverged" in report.files[2].read_text()
+
+
+def test_a_rerun_that_diverges_leaves_no_earlier_rows(tiny, monkeypatch):
+    run(**tiny, methods="map", seeds=2)
+    monkeypatch.setattr(Trainer, "run_epoch", Mock(side_effect=DivergedError("diverged")))
+    report = run(**tiny | {"ood": "corrupted1"}, methods="map", seeds=1, force=True)
+    assert set(pd.read_csv(report.files[0])["seed"]) == {1}
+
+
+def test_corruptions_are_scored_kind_by_kind(tiny):
+    report = run(**tiny | {"ood": f"corrupted5,{tiny['ood']}"}, methods="map")
+    (record,) = report.records
+    rows = by_corruption(report.records)
+    assert list(rows["kind"]) == list(KINDS) and set(rows["against"]) == {"corrupted5"}
+    # The kinds have ten images each, so their AUROCs average to that of the whole set.
+    (whole,) = (m.value for m in record.measures if m[:2] == ("auroc_msp", "corrupted5"))
+    assert rows["auroc_msp"].mean() == pytest.approx(whole, abs=1e-4)
+    model = Classifier.load(Path(tiny["out_dir"], record.details["model"]))
+    with np.load(tiny["dataset"]) as data:
+        blurred = corrupt(data["test_images"][1::6], "blur", 5)
+        right = model.predict(blurred).astype(int) == data["test_labels"][1::6]
+    assert rows["accuracy"][1] == pytest.approx(right.mean())
+    assert "corruptions.png" in [path.name for path in report.figures]
 
 
 def test_every_gpu_gets_jobs(monkeypatch):

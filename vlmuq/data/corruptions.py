@@ -16,7 +16,7 @@ from torch import Tensor
 from .images import Pixels, read_image
 
 # %% auto #0
-__all__ = ['KINDS', 'corrupt', 'corrupt_variously', 'sketch']
+__all__ = ['KINDS', 'corrupt', 'turns', 'corrupt_variously', 'sketch']
 
 # %% ../../nbs/data/10_corruptions.ipynb #9cb4dc9f
 KINDS = ("noise", "blur", "jpeg", "contrast", "brightness", "pixelate")
@@ -58,11 +58,16 @@ def corrupt(images: Pixels, kind: str, severity: int = 3) -> Pixels:
     return damaged.permute(0, 2, 3, 1).contiguous().numpy()
 
 
+def turns(n: int) -> dict[str, slice]:
+    "Which of `n` images `corrupt_variously` damages in each way."
+    return {kind: slice(first, None, len(KINDS)) for first, kind in enumerate(KINDS[:n])}
+
+
 def corrupt_variously(images: Pixels, severity: int = 3) -> Pixels:
     "Each image damaged in one way, taking the kinds in turn."
     damaged = images.copy()
-    for first, kind in enumerate(KINDS[: len(images)]):
-        damaged[first :: len(KINDS)] = corrupt(images[first :: len(KINDS)], kind, severity)
+    for kind, rows in turns(len(images)).items():
+        damaged[rows] = corrupt(images[rows], kind, severity)
     return damaged
 
 

@@ -5,6 +5,7 @@
 # %% ../../nbs/experiments/23_ablation_study.ipynb #e1ac31a9
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar
@@ -14,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from ..data.context_set import ContextSet
+from ..data.images import Pixels, to_pixels
 from ..data.partition import at_most
 from ..encoders.clip import ClipEncoder
 from ..encoders.prompts import prompts, zero_shot_logits
@@ -30,14 +32,12 @@ class AblationStudy(FunctionSpaceStudy):
     "The study `ablation`."
 
     revisions: ClassVar = dict.fromkeys(
-        ("vlm_fs_eb", "vlm_rand", "rand_vlm", "identity", "vlm_mean"), VlmFsEb.revision
+        ("vlm_fs_eb", "vlm_rand", "rand_vlm", "identity", "vlm_mean", "vlm_mixed"), VlmFsEb.revision
     )
 
     @property
     def methods(self) -> Sequence[str]:
-        return (
-            self.parameters.methods or list(self.revisions)[: 4 if self.budget == "quick" else None]
-        )
+        return self.parameters.methods or list(self.revisions)[: 4 if self.budget == "quick" else 5]
 
     def kind(self, method: str) -> type[Method]:
         return VlmFsEb
@@ -48,7 +48,8 @@ class AblationStudy(FunctionSpaceStudy):
 
     def _training_inputs(self, method: str) -> dict[str, Any]:
         inputs, bench = super()._training_inputs(method), self.bench
-        if method in ("vlm_rand", "vlm_mean"):  # these call the encoder, even with a context file
+        # These call the encoder, even with a context file.
+        if method in ("vlm_rand", "vlm_mean", "vlm_mixed"):
             return inputs | {
                 "encoder": bench.encoder.fingerprint,
                 "context_size": bench.context_size,
@@ -74,10 +75,21 @@ class AblationStudy(FunctionSpaceStudy):
             * (context - context.mean(1, keepdim=True))
         ).numpy()
 
+    def _mixed(self) -> Pixels:
+        bench = self.bench
+        generated = to_pixels(bench.context.images, bench.side, bench.train.images.shape[-1])
+        return np.concatenate(
+            [generated, at_most(bench.train, math.ceil(len(generated) / 31)).images]
+        )
+
     def handed_in(self, method: str) -> dict[str, Any]:
         bench = self.bench
-        if method == "vlm_rand":
-            images = at_most(bench.train, bench.context_size).images
+        if method in ("vlm_rand", "vlm_mixed"):
+            images = (
+                self._mixed()
+                if method == "vlm_mixed"
+                else at_most(bench.train, bench.context_size).images
+            )
             return {"context": ContextSet(images, bench.encoder.encode_images(images).unit.numpy())}
         if method in ("rand_vlm", "identity"):
             images = bench.context.images

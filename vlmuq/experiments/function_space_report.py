@@ -5,12 +5,16 @@
 # %% ../../nbs/experiments/07_function_space_report.ipynb #b517d4a9
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
+from torch import Tensor
 
+from ..data.corruptions import turns
 from .records import Measure, Record
 from .tables import first_of_each, tidy
 from .workbench import CORRUPTED, Workbench
@@ -20,7 +24,7 @@ from ..stats.metrics import Floats, Reliability, accuracy, auroc, ece, nll, reli
 from ..stats.plots import COLOURS, panels, plain, plot_histograms, plot_reliability
 
 # %% auto #0
-__all__ = ['ood_auroc', 'evaluate', 'notes', 'figures']
+__all__ = ['ood_auroc', 'evaluate', 'notes', 'by_corruption', 'figures']
 
 # %% ../../nbs/experiments/07_function_space_report.ipynb #2ba3b826
 def ood_auroc(familiar: Floats, unfamiliar: Floats) -> float:
@@ -29,15 +33,34 @@ def ood_auroc(familiar: Floats, unfamiliar: Floats) -> float:
     return auroc(scores, np.arange(len(scores)) >= len(familiar))
 
 
+def _doubts(samples: Tensor) -> dict[str, Floats]:
+    return {name: score.numpy() for name, score in ood_scores(samples).items()}
+
+
 def evaluate(classifier: Classifier, bench: Workbench) -> tuple[list[Measure], dict[str, Any]]:
     "The test metrics, and the curves that the figures need."
     samples = classifier.sample_proba(bench.test.images)
     column = {name: index for index, name in enumerate(classifier.classes_.tolist())}
-    scored = samples.mean(0).numpy(), [column[bench.class_names[y]] for y in bench.test.labels]
+    labels = np.array([column[bench.class_names[y]] for y in bench.test.labels])
+    scored = samples.mean(0).numpy(), labels
     measures = [Measure(metric.__name__, "", metric(*scored)) for metric in (accuracy, nll, ece)]
 
-    familiar = {name: score.numpy() for name, score in ood_scores(samples).items()}
-    unfamiliar = {name: classifier.ood_scores(images) for name, images in bench.ood.items()}
+    familiar, unfamiliar, by_corruption = _doubts(samples), {}, []
+    for name, images in bench.ood.items():
+        samples = classifier.sample_proba(images)
+        unfamiliar[name], p = _doubts(samples), samples.mean(0).numpy()
+        if name in CORRUPTED:
+            by_corruption += [
+                {
+                    "against": name,
+                    "kind": kind,
+                    "auroc_msp": round(
+                        ood_auroc(familiar["msp"], unfamiliar[name]["msp"][rows]), 4
+                    ),
+                    "accuracy": round(accuracy(p[rows], labels[rows]), 4),
+                }
+                for kind, rows in turns(len(images)).items()
+            ]
     for score, inside in familiar.items():
         for against, scores in unfamiliar.items():
             measures.append(Measure(f"auroc_{score}", against, ood_auroc(inside, scores[score])))
@@ -47,6 +70,7 @@ def evaluate(classifier: Classifier, bench: Workbench) -> tuple[list[Measure], d
         "msp_counts": {
             name: np.histogram(s["msp"], 20, (0, 1))[0].tolist() for name, s in sets.items()
         },
+        "by_corruption": by_corruption,
     }
 
 # %% ../../nbs/experiments/07_function_space_report.ipynb #f9454dc6
@@ -95,35 +119,54 @@ def notes(records: Sequence[Record], published: bool = False, ood: Sequence[str]
     return lines
 
 
-def _seeds(records: Sequence[Record]) -> Figure:
+def _dots(rows: pd.DataFrame, x: str, y: str, axis: Any, **style: Any) -> None:
+    "A dot for each seed, in its method's colour."
     import seaborn
 
+    palette = list(COLOURS[: rows["method"].nunique()])
+    seaborn.stripplot(
+        rows, x=x, y=y, hue="method", palette=palette, jitter=False, alpha=0.7, ax=axis, **style
+    )
+    axis.locator_params("x", nbins=4)
+    axis.margins(x=0.1)
+
+
+def _seeds(records: Sequence[Record]) -> Figure:
     rows = tidy(records).query("metric in ('accuracy', 'auroc_msp')")
     figure, axes = panels(
         rows["against"].nunique(), size=(2.9, 1.2 + 0.3 * rows["method"].nunique()), sharey=True
     )
     for axis, (against, found) in zip(axes, rows.groupby("against", sort=False), strict=True):
-        palette = list(COLOURS[: found["method"].nunique()])
-        seaborn.stripplot(
-            found,
-            x="value",
-            y="method",
-            hue="method",
-            palette=palette,
-            jitter=False,
-            size=7,
-            alpha=0.7,
-            legend=False,
-            ax=axis,
-        )
+        _dots(found, "value", "method", axis, size=7, legend=False)
         axis.set(xlabel=plain(f"AUROC vs {against}") if against else "Accuracy", ylabel="")
-        axis.locator_params("x", nbins=4)
-        axis.margins(x=0.1)
+    return figure
+
+
+def by_corruption(records: Sequence[Record]) -> pd.DataFrame:
+    "The AUROC and the accuracy of each run, under each kind and severity of corruption."
+    return pd.DataFrame(
+        {"method": record.method, "seed": record.seed} | row
+        for record in records
+        for row in record.details.get("by_corruption", ())
+    )
+
+
+def _corruptions(rows: pd.DataFrame) -> Figure:
+    figure, axes = panels(2, rows["against"].nunique(), size=(4.4, 3.6), sharex="col", sharey=True)
+    labels = {"auroc_msp": "AUROC, against clean images", "accuracy": "Accuracy"}
+    drawn = itertools.product(rows.groupby("against", sort=False), labels)
+    for axis, ((against, found), metric) in zip(axes, drawn, strict=True):
+        _dots(found, metric, "kind", axis, size=5, dodge=True, legend=axis is axes[1])
+        axis.set(title=against, xlabel=labels[metric], ylabel="")
+        for row in range(0, found["kind"].nunique(), 2):
+            axis.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
+        axis.set_ylim(found["kind"].nunique() - 0.5, -0.5)
+    axes[1].legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 
 def figures(records: Sequence[Record]) -> dict[str, Figure]:
-    "The reliability diagram and the OOD histograms, from each method's first seed."
+    "Reliability and OOD scores of each method's first seed; then all seeds, and all corruptions."
     firsts = {method: record.details for method, record in first_of_each(records).items()}
     shares = {
         method: {
@@ -131,9 +174,14 @@ def figures(records: Sequence[Record]) -> dict[str, Figure]:
         }
         for method, details in firsts.items()
     }
-    return {
+    drawn = {
         "reliability": plot_reliability(
             {m: Reliability(*d["reliability"]) for m, d in firsts.items()}
         ),
         "ood_scores": plot_histograms(shares, "1 − top probability"),
-    } | ({"seeds": _seeds(records)} if len(records) > len(firsts) else {})
+    }
+    if len(records) > len(firsts):
+        drawn["seeds"] = _seeds(records)
+    if len(corrupted := by_corruption(records)):
+        drawn["corruptions"] = _corruptions(corrupted)
+    return drawn

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..data.sheets import as_cell
 from ..data.storage import write_text
-from .records import Record
+from .records import Measure, Record, Setting
 
 # %% auto #0
 __all__ = ['KEYS', 'Published', 'tidy', 'write_results', 'escape', 'bullets', 'first_of_each', 'summary', 'markdown_table',
@@ -36,15 +36,23 @@ KEYS = [
 
 
 def tidy(records: Iterable[Record]) -> pd.DataFrame:
-    "One row for each measure. Where two records hold the same one, the later counts."
+    """One row for each measure. Where two records hold the same one, the later counts, and a run
+    that diverged leaves none of an earlier try's."""
+    runs: dict[tuple[Setting, str, int], list[Measure]] = {}
+    for record in records:
+        if record.setting:
+            run = record.setting, record.method, record.seed
+            runs[run] = [] if record.details.get("lost") else [*runs.get(run, ()), *record.measures]
     rows = [
-        asdict(record.setting)
+        asdict(setting)
         | measure._asdict()
-        | {"method": record.method, "seed": record.seed}
-        | {"variant": f"{record.setting.variant} {measure.variant}".strip()}
-        for record in records
-        if record.setting
-        for measure in record.measures
+        | {
+            "method": method,
+            "seed": seed,
+            "variant": f"{setting.variant} {measure.variant}".strip(),
+        }
+        for (setting, method, seed), measures in runs.items()
+        for measure in measures
     ]
     return pd.DataFrame(rows, columns=[*KEYS, "value"]).drop_duplicates(KEYS, keep="last")
 

@@ -229,6 +229,8 @@ class TriageStudy(ZeroShotStudy):
             "flagged_unnamed and flagged_ordinary: the shares called novel, when a fifth of the "
             "batch is from classes that were never named. flagged_shift: how often that batch "
             "loses its guarantee.",
+            "mcm is the form published for outliers: the softmax of the raw cosines, without "
+            "CLIP's scale.",
         ]
         return f"{markdown_table(records, self.methods)}\n\n{bullets(notes)}", [
             self.save_figure(_scatter(records), "draws")

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -20,9 +21,9 @@ NO_CLASS = "none of these"  # the label of an image that belongs to no class
 
 
 def class_key(name: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()).rstrip(
-        "."
-    )
+    words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
+    # A gap between digits stays, or 1_11 and 11_1 would be one class.
+    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(words)).rstrip(".")
 
 
 def classes_among(names: Iterable[str]) -> list[str]:
