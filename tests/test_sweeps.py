@@ -14,17 +14,20 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.colors import to_hex
+from sklearn.metrics import roc_auc_score
 
 from vlmuq.data.corruptions import KINDS, corrupt
 from vlmuq.experiments import jobs
 from vlmuq.experiments.ablation_study import AblationStudy
-from vlmuq.experiments.function_space_report import by_corruption
+from vlmuq.experiments.function_space_report import by_corruption, figures, notes
 from vlmuq.experiments.parameters import parse
 from vlmuq.experiments.run import run
 from vlmuq.function_space.classifier import Classifier
 from vlmuq.function_space.gfsvi import Gfsvi
 from vlmuq.function_space.mean_field import FsEb, Mfvi
 from vlmuq.function_space.training import DivergedError, Protocol, Trainer
+from vlmuq.stats.plots import COLOURS
 
 
 @pytest.mark.parametrize("fast", [False, True])
@@ -113,15 +116,26 @@ def test_corruptions_are_scored_kind_by_kind(tiny):
     (record,) = report.records
     rows = by_corruption(report.records)
     assert list(rows["kind"]) == list(KINDS) and set(rows["against"]) == {"corrupted5"}
-    # The kinds have ten images each, so their AUROCs average to that of the whole set.
-    (whole,) = (m.value for m in record.measures if m[:2] == ("auroc_msp", "corrupted5"))
-    assert rows["auroc_msp"].mean() == pytest.approx(whole, abs=1e-4)
     model = Classifier.load(Path(tiny["out_dir"], record.details["model"]))
     with np.load(tiny["dataset"]) as data:
-        blurred = corrupt(data["test_images"][1::6], "blur", 5)
-        right = model.predict(blurred).astype(int) == data["test_labels"][1::6]
-    assert rows["accuracy"][1] == pytest.approx(right.mean())
+        clean, labels = data["test_images"], data["test_labels"]
+    for turn, row in enumerate(rows.itertuples()):
+        damaged = corrupt(clean[turn::6], row.kind, 5)
+        doubt = [model.ood_scores(images)["msp"] for images in (clean, damaged)]
+        expected = roc_auc_score(np.arange(70) >= 60, np.concatenate(doubt))
+        assert row.auroc_msp == pytest.approx(expected, abs=0.005)  # rounding can break a tie
+        assert row.accuracy == (model.predict(damaged).astype(int) == labels[turn::6]).mean()
     assert "corruptions.png" in [path.name for path in report.figures]
+
+
+def test_a_record_without_kinds_is_named_and_shifts_no_colour(tiny):
+    old, new = run(**tiny | {"ood": "corrupted1,corrupted5"}, methods="dropout,map").records
+    del old.details["by_corruption"]
+    assert any(line.endswith("corruption: dropout seed 0.") for line in notes([old, new]))
+    assert "corruptions" not in figures([old])
+    for axis in figures([old, new])["corruptions"].axes:
+        drawn = [dots for dots in axis.collections if len(dots.get_offsets())]
+        assert {to_hex(dots.get_facecolor()[0]) for dots in drawn} == {COLOURS[1].lower()}
 
 
 def test_every_gpu_gets_jobs(monkeypatch):

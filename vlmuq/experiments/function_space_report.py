@@ -104,6 +104,12 @@ def notes(records: Sequence[Record], published: bool = False, ood: Sequence[str]
             "corruptedN is the test split under our own corruptions of severity N, in place of "
             "MNIST-C and CIFAR-10-C."
         )
+    if whole := [
+        f"{record.method} seed {record.seed}"
+        for record in records
+        if CORRUPTED.keys() & record.inputs["ood"] and "by_corruption" not in record.details
+    ]:
+        lines.append(f"Stored without scores for each kind of corruption: {', '.join(whole)}.")
     if records[0].setting and records[0].setting.dataset in ("colon28", "pbc28"):
         lines.append(
             "colon28 and pbc28 stand in for PathMNIST and BloodMNIST, and do not compare with them."
@@ -119,14 +125,15 @@ def notes(records: Sequence[Record], published: bool = False, ood: Sequence[str]
     return lines
 
 
-def _dots(rows: pd.DataFrame, x: str, y: str, axis: Any, **style: Any) -> None:
-    "A dot for each seed, in its method's colour."
+def _dots(
+    rows: pd.DataFrame, x: str, y: str, methods: Sequence[str], axis: Any, **style: Any
+) -> None:
+    "A dot for each seed. A method keeps its colour, whichever others the rows hold."
     import seaborn
 
-    palette = list(COLOURS[: rows["method"].nunique()])
-    seaborn.stripplot(
-        rows, x=x, y=y, hue="method", palette=palette, jitter=False, alpha=0.7, ax=axis, **style
-    )
+    palette = dict(zip(methods, itertools.cycle(COLOURS)))
+    style |= {"hue": "method", "hue_order": methods, "palette": palette}
+    seaborn.stripplot(rows, x=x, y=y, jitter=False, alpha=0.7, ax=axis, **style)
     axis.locator_params("x", nbins=4)
     axis.margins(x=0.1)
 
@@ -137,7 +144,7 @@ def _seeds(records: Sequence[Record]) -> Figure:
         rows["against"].nunique(), size=(2.9, 1.2 + 0.3 * rows["method"].nunique()), sharey=True
     )
     for axis, (against, found) in zip(axes, rows.groupby("against", sort=False), strict=True):
-        _dots(found, "value", "method", axis, size=7, legend=False)
+        _dots(found, "value", "method", list(first_of_each(records)), axis, size=7, legend=False)
         axis.set(xlabel=plain(f"AUROC vs {against}") if against else "Accuracy", ylabel="")
     return figure
 
@@ -151,12 +158,12 @@ def by_corruption(records: Sequence[Record]) -> pd.DataFrame:
     )
 
 
-def _corruptions(rows: pd.DataFrame) -> Figure:
+def _corruptions(rows: pd.DataFrame, methods: Sequence[str]) -> Figure:
     figure, axes = panels(2, rows["against"].nunique(), size=(4.4, 3.6), sharex="col", sharey=True)
     labels = {"auroc_msp": "AUROC, against clean images", "accuracy": "Accuracy"}
     drawn = itertools.product(rows.groupby("against", sort=False), labels)
     for axis, ((against, found), metric) in zip(axes, drawn, strict=True):
-        _dots(found, metric, "kind", axis, size=5, dodge=True, legend=axis is axes[1])
+        _dots(found, metric, "kind", methods, axis, size=5, dodge=True, legend=axis is axes[1])
         axis.set(title=against, xlabel=labels[metric], ylabel="")
         for row in range(0, found["kind"].nunique(), 2):
             axis.axhspan(row - 0.5, row + 0.5, color="0.95", zorder=0)
@@ -183,5 +190,5 @@ def figures(records: Sequence[Record]) -> dict[str, Figure]:
     if len(records) > len(firsts):
         drawn["seeds"] = _seeds(records)
     if len(corrupted := by_corruption(records)):
-        drawn["corruptions"] = _corruptions(corrupted)
+        drawn["corruptions"] = _corruptions(corrupted, list(firsts))
     return drawn
