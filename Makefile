@@ -1,4 +1,8 @@
-PYTHON ?= python3
+# The version in .python-version, or else the default one. Asked from the root folder, because here
+# pyenv would refuse to start any version but that one.
+PYTHON ?= $(shell for name in python$$(cat .python-version) python3; do \
+	(cd / && $$name -c 'import sys; print(sys.executable)') 2> /dev/null && break; done)
+EXTRAS := notebooks,dev,remote,diffusers,slurm
 VENV := .venv
 READY := $(VENV)/.ready
 NOTEBOOKS = $(shell find nbs -name '*.ipynb' -not -path '*/.*')
@@ -6,14 +10,21 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 # Spelt out, because some versions of make look for a command before they apply PATH.
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test test-all check export sync outputs lab docs figures reproduce bench
+.PHONY: setup lock demo test test-all check export sync outputs lab docs figures reproduce bench
 
 setup: $(READY)
 
-$(READY): settings.ini setup.py pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --editable ".[notebooks,dev,remote,diffusers,slurm]"
+# An environment of another Python version is started afresh.
+$(READY): requirements.txt settings.ini setup.py pyproject.toml .python-version
+	@"$(PYTHON)" -c 'import sys; sys.exit(sys.version_info < (3, 14) and "vlmuq needs Python 3.14 or later.")'
+	[ "$$($(BIN)/python -V 2>&1)" = "$$("$(PYTHON)" -V)" ] || "$(PYTHON)" -m venv --clear $(VENV)
+	$(BIN)/python -m pip install --only-binary :all: --constraint requirements.txt --editable ".[$(EXTRAS)]"
 	touch $@
+
+lock: $(READY)
+	$(BIN)/uv pip compile pyproject.toml --quiet --upgrade --all-extras --universal \
+		--python $(BIN)/python --python-version $$(cat .python-version) --no-annotate \
+		--custom-compile-command "make lock" --output-file requirements.txt
 
 demo: $(READY)
 	$(BIN)/vlmuq run --dataset demo --budget quick
@@ -25,7 +36,7 @@ check: $(READY)
 	$(BIN)/mypy
 
 test: check
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2
 
 test-all: check
@@ -48,7 +59,7 @@ outputs: export
 	$(BIN)/nbdev-clean
 
 lab: $(READY)
-	$(BIN)/python -m pip install --quiet --editable ".[lab]"
+	$(BIN)/python -m pip install --quiet --constraint requirements.txt --editable ".[lab]"
 	$(BIN)/jupyter lab nbs
 
 docs: $(READY)

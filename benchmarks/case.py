@@ -9,9 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-Result = TypeVar("Result")
 # Sets the work up, warms it, and returns the seconds that one unit of it takes.
 Timing = Callable[[], float]
 
@@ -36,7 +35,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def in_fresh_process(work: Callable[[], Result]) -> Result:
+def in_fresh_process[Result](work: Callable[[], Result]) -> Result:
     """The work inherits no caches or allocator settings, and leaves none."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work).result()

@@ -6,6 +6,7 @@ import io
 import pickle
 import runpy
 import struct
+import sys
 import tarfile
 import zipfile
 from functools import partial
@@ -126,6 +127,7 @@ def test_medmnist(host):
     assert check("PneumoniaMNIST", GREY).class_names == ["normal", "pneumonia"]
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="medmnist does not install there")
 def test_medmnist_facts_are_the_publishers():
     # Read as a file: importing the package makes a folder in the user's home.
     official = runpy.run_path(distribution("medmnist").locate_file("medmnist/info.py"))["INFO"]

@@ -1,3 +1,3 @@
 """Uncertainty quantification with, and for, vision-language models."""
 
-__version__ = "0.3.1"
+__version__ = "0.4.0"

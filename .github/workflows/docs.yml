@@ -10,13 +10,12 @@ jobs:
   build:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with: { python-version: "3.11" }
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
+        with: { python-version-file: .python-version }
       - uses: quarto-dev/quarto-actions/setup@v2
       - run: make docs
-        env: { PIP_EXTRA_INDEX_URL: "https://download.pytorch.org/whl/cpu" }
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         with: { path: _docs }
   publish:
     needs: build
@@ -24,4 +23,4 @@ jobs:
     permissions: { pages: write, id-token: write }
     environment: github-pages
     steps:
-      - uses: actions/deploy-pages@v4
+      - uses: actions/deploy-pages@v5
