@@ -24,13 +24,11 @@ website:
       - { section: 1. Bayes, contents: 1_bayes/*.ipynb }
       - { section: 2. Function space, contents: 2_function_space/*.ipynb }
       - { section: 3. Context, contents: 3_context/*.ipynb }
-      - { section: 4. Laplace, contents: 4_laplace/*.ipynb }
-      - { section: 5. Failure, contents: 5_failure/*.ipynb }
-      - { section: 6. Triage, contents: 6_triage/*.ipynb }
-      - { section: Data, contents: data/*.ipynb }
-      - { section: Encoders, contents: encoders/*.ipynb }
-      - { section: Statistics, contents: stats/*.ipynb }
-      - { section: Experiments, contents: experiments/*.ipynb }
+      - { section: 4. Belief, contents: 4_belief/*.ipynb }
+      - { section: 5. Laplace, contents: 5_laplace/*.ipynb }
+      - { section: 6. Failure, contents: 6_failure/*.ipynb }
+      - { section: 7. Triage, contents: 7_triage/*.ipynb }
+      - { section: Internals, contents: internals/** }
       - run_experiment.ipynb
 
 metadata-files: [nbdev.yml]
