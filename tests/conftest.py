@@ -78,7 +78,7 @@ def tiny_second(monkeypatch):
     """Coarse pixels, in place of DINOv2."""
     from vlmuq.encoders.images import NetworkEncoder
 
-    for module in ("triage.estimator", "experiments.zero_shot_study"):
+    for module in ("triage.estimator", "experiments.studies.zero_shot"):
         monkeypatch.setattr(
             f"vlmuq.{module}.DinoEncoder",
             lambda **_: NetworkEncoder(torch.nn.Flatten(), 4, 3, "pixels"),

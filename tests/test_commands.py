@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from vlmuq.cli import main
-from vlmuq.experiments.parameters import read_file
+from vlmuq.experiments.runs.parameters import read_file
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/guide/*.ipynb")]

@@ -10,12 +10,12 @@ from PIL import Image
 
 from vlmuq.cli import main
 from vlmuq.data.images import to_pixels
-from vlmuq.experiments import search
-from vlmuq.experiments.budgets import BUDGETS
-from vlmuq.experiments.function_space_study import FunctionSpaceStudy
-from vlmuq.experiments.parameters import command_for, parse
 from vlmuq.experiments.run import redraw, run
-from vlmuq.experiments.workbench import Workbench
+from vlmuq.experiments.runs.parameters import command_for, parse
+from vlmuq.experiments.studies.function_space import FunctionSpaceStudy
+from vlmuq.experiments.training import search
+from vlmuq.experiments.training.budgets import BUDGETS
+from vlmuq.experiments.training.workbench import Workbench
 from vlmuq.function_space.training import DivergedError, Trainer
 
 
@@ -248,7 +248,7 @@ def test_a_search_keeps_the_checkpoint_of_a_longer_run(tiny, epochs_run, monkeyp
 
 
 def test_fast_runs_have_records_of_their_own_and_say_so(tiny, monkeypatch):
-    monkeypatch.setattr("vlmuq.experiments.search.can_be_fast", lambda device: True)
+    monkeypatch.setattr("vlmuq.experiments.training.search.can_be_fast", lambda device: True)
     plain, fast = (run(**tiny, methods="dropout", fast=fast) for fast in (False, True))
     assert "bfloat16" in fast.table and "bfloat16" not in plain.table
     nll, fast_nll = (report.records[0].measures[1].value for report in (plain, fast))

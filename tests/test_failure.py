@@ -5,8 +5,8 @@ import torch
 from PIL import Image
 
 from vlmuq.data.captions import read_captioned
-from vlmuq.experiments import failure_study
 from vlmuq.experiments.run import run
+from vlmuq.experiments.studies import failure as failure_study
 from vlmuq.failure.cases import Cases, caption_cases, toy_cases
 from vlmuq.failure.evidence_gate import EvidenceGate
 from vlmuq.failure.heads import Effort

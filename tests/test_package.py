@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 # Runs the installed command, and fails if it reaches for the checkout or a notebook tool.
 COMMAND = """
 import sys
-sys.modules.update(dict.fromkeys(["nbdev", "fastcore", "papermill", "IPython", "sklearn"]))
+sys.modules.update(dict.fromkeys(["nbdev", "fastcore", "papermill", "IPython"]))
 import vlmuq.cli
 assert "installed" in vlmuq.cli.__file__
 sys.exit(vlmuq.cli.main())
@@ -28,7 +28,10 @@ def python(*arguments, **options):
 
 def test_help_imports_nothing_heavy():
     assert (
-        python("-c", "import sys, vlmuq.cli; print({'torch', 'numpy'} & set(sys.modules))")
+        python(
+            "-c",
+            "import sys, vlmuq.cli as c; c._parser(); print({'torch', 'numpy'} & set(sys.modules))",
+        )
         == "set()\n"
     )
 

@@ -15,8 +15,8 @@ import nbformat
 import pandas as pd
 import pytest
 
-from vlmuq.experiments.parameters import Parameters
 from vlmuq.experiments.run import redraw
+from vlmuq.experiments.runs.parameters import Parameters
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOK = ROOT / "nbs" / "run_experiment.ipynb"

@@ -18,11 +18,11 @@ from matplotlib.colors import to_hex
 from sklearn.metrics import roc_auc_score
 
 from vlmuq.data.corruptions import KINDS, corrupt
-from vlmuq.experiments import jobs
-from vlmuq.experiments.ablation_study import AblationStudy
-from vlmuq.experiments.function_space_report import by_corruption, figures, notes
-from vlmuq.experiments.parameters import parse
 from vlmuq.experiments.run import run
+from vlmuq.experiments.runs import jobs
+from vlmuq.experiments.runs.parameters import parse
+from vlmuq.experiments.studies.ablation import AblationStudy
+from vlmuq.experiments.training.report import by_corruption, figures, notes
 from vlmuq.function_space.classifier import Classifier
 from vlmuq.function_space.gfsvi import Gfsvi
 from vlmuq.function_space.mean_field import FsEb, Mfvi

@@ -1,1 +1,1 @@
-"""Parameters, studies, records and tables."""
+"""Studies, and the runs that they are made of."""

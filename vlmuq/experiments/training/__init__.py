@@ -1,0 +1,1 @@
+"""What the studies that train networks share: budgets, data, search and scoring."""
