@@ -11,6 +11,7 @@ from typing import Any
 from .recombine import GENERATOR, GENERATOR_REVISION, recombine
 from ..data.context_set import ContextSet
 from ..data.images import Pixels, as_stack
+from ..data.inputs import as_pixels
 from ..data.storage import digest
 from ..encoders.clip import ImageEncoder
 
@@ -26,8 +27,9 @@ def recipe(references: Pixels, n: int, seed: int = 0) -> dict[str, Any]:
     }
 
 
-def make_context(references: Pixels, n: int, encoder: ImageEncoder, seed: int = 0) -> ContextSet:
+def make_context(references: Any, n: int, encoder: ImageEncoder, seed: int = 0) -> ContextSet:
     "`n` recombinations of the training images, with their embeddings."
+    references = as_pixels(references)
     images = recombine(references, n, seed)
     embedded_by = {"encoder": encoder.name, "encoder_fingerprint": encoder.fingerprint}
     embeddings = encoder.encode_images(images).unit.numpy()

@@ -11,23 +11,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL.Image import DecompressionBombWarning, Image
 from torch import nn
 
 from vlmuq.data.images import (
     READER_REVISION,
-    ImageLike,
-    as_images,
     image_digest,
     read_image,
     to_pixels,
 )
+from ..data.inputs import as_images
 from ..data.storage import cache_dir, digest
 from .cache import FeatureCache, Features
 
@@ -74,11 +73,13 @@ class CachedEncoder(ABC):
     def image_cache(self) -> FeatureCache:
         return self._cache(f"images-{READER_REVISION}")
 
-    def encode_images(
-        self, images: Iterable[ImageLike] | NDArray[Any], keys: Sequence[str] | None = None
-    ) -> Features:
-        "Features of files, Pillow images or uint8 arrays. `keys` saves hashing them again."
+    def encode_images(self, images: Any, keys: Sequence[str] | None = None) -> Features:
+        "Features of anything that `as_images` takes. `keys` saves hashing them again."
         listed = as_images(images)
+        if keys is None and not isinstance(listed, list | np.ndarray):
+            # A data set may transform at random, so what is encoded must be what was hashed.
+            parts = [self.encode_images(list(part)) for part in batched(listed, 32, strict=False)]
+            return Features(*map(torch.cat, zip(*parts, strict=True)))
 
         def compute(positions: list[int]) -> Features:
             return self.forward(

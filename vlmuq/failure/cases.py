@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..data.images import as_images
+from ..data.inputs import as_images
 from ..data.layouts import positions_of
 from ..encoders.clip import ClipEncoder, ImageEncoder
 from ..encoders.prompts import prompts

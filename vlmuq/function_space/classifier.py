@@ -17,7 +17,8 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from ..data.devices import best_device
-from ..data.images import Pixels, as_images, as_stack, to_pixels
+from ..data.images import Pixels, as_stack, to_pixels
+from ..data.inputs import as_images
 from ..data.layouts import as_labels
 from ..data.memory import reusing_memory
 from ..data.partition import draw_by_class

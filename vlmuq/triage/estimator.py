@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 from torch import Tensor
 
-from ..data.images import as_images
+from ..data.inputs import as_images
 from ..data.layouts import as_labels
 from ..data.progress import say
 from ..data.storage import digest, load_tensors, save_tensors
