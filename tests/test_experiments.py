@@ -12,10 +12,10 @@ from vlmuq.cli import main
 from vlmuq.data.images import to_pixels
 from vlmuq.experiments.run import redraw, run
 from vlmuq.experiments.runs.parameters import command_for, parse
-from vlmuq.experiments.studies.function_space import FunctionSpaceStudy
 from vlmuq.experiments.training import search
 from vlmuq.experiments.training.budgets import BUDGETS
 from vlmuq.experiments.training.workbench import Workbench
+from vlmuq.function_space.classifier import METHODS
 from vlmuq.function_space.training import DivergedError, Trainer
 
 
@@ -126,7 +126,7 @@ def test_redrawing_needs_no_data_and_drops_old_revisions(tiny, tmp_path, monkeyp
     (file := tmp_path / "params.yaml").write_text(yaml.safe_dump(tiny))
     Path(tiny["dataset"]).unlink()
     assert redraw([file])[0].table == report.table
-    monkeypatch.setitem(FunctionSpaceStudy.revisions, "dropout", 99)
+    monkeypatch.setattr(METHODS["dropout"], "revision", 99)
     assert "not run" in redraw([file])[0].table
     assert set(results(tiny)["method"]) == {"vlm_fs_eb"}
 
@@ -223,7 +223,7 @@ def test_yaml_booleans_are_not_numbers():
 def test_records_of_a_later_format_are_refused(tiny):
     run(**tiny, methods="map")
     (path,) = Path(tiny["out_dir"], "records").iterdir()
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
     with pytest.raises(ValueError, match="upgrade vlmuq"):
         run(**tiny, methods="map")
 

@@ -58,7 +58,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(parsed)
     known = dict.fromkeys(re.findall(r"--[a-z-]+\b", options.pop("parser").format_help()))
     try:
-        if strays:
+        if "strays" in options:
+            options["strays"] = strays
+        elif strays:
             raise ValueError(unknown("option", strays[0].partition("=")[0], known))
         options.pop("command")(**options)
     except (ValueError, OSError, ImportError) as error:

@@ -7,10 +7,11 @@ __all__ = ['JOB', 'add_options', 'execute']
 
 # %% ../../nbs/internals/commands/10_run.ipynb #8ae69c65
 import argparse
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .options import add_parameters
-from ..experiments.runs.parameters import Parameters, parse, read_file
+from .options import add_parameters, flag
+from ..experiments.runs.parameters import Parameters, common, read_file, unknown
 
 # %% ../../nbs/internals/commands/10_run.ipynb #f45b422a
 JOB = "run a study on a data set"
@@ -19,11 +20,28 @@ JOB = "run a study on a data set"
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--file", help="a YAML file of parameters; options win over it")
     add_parameters(parser, Parameters.model_fields)
+    parser.set_defaults(strays=())
 
 
-def execute(file: str | None = None, **options: Any) -> None:
+def _own_options(words: Sequence[str], own: Mapping[str, Any]) -> dict[str, Any]:
+    "The values of a study's own parameters."
+    parser = argparse.ArgumentParser(
+        add_help=False, argument_default=argparse.SUPPRESS, allow_abbrev=False
+    )
+    for name in own:
+        parser.add_argument(
+            *dict.fromkeys([flag(name), f"--{name}"]), dest=name, nargs="?", const=True
+        )
+    parsed, strays = parser.parse_known_args(words)
+    if strays:
+        known = map(flag, [*Parameters.model_fields, *own])
+        raise ValueError(unknown("option", strays[0].partition("=")[0], known))
+    return vars(parsed)
+
+
+def execute(strays: Sequence[str], file: str | None = None, **options: Any) -> None:
     values = (read_file(file) if file else {}) | options
-    parse(values)  # before torch is imported, so that a mistake is reported at once
-    from vlmuq.experiments.run import run
+    study = common(values).study  # before torch is imported, so that a mistake is reported at once
+    from vlmuq.experiments.run import find_study, run
 
-    print(run(**values))
+    print(run(**values | _own_options(strays, find_study(study).own_parameters)))

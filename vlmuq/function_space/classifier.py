@@ -177,7 +177,11 @@ class Classifier:
 
     @classmethod
     def load(
-        cls, path: str | Path, network: nn.Module | None = None, device: str | None = None
+        cls,
+        path: str | Path,
+        network: nn.Module | None = None,
+        device: str | None = None,
+        method: type[Method] | None = None,
     ) -> Classifier:
         "Read what `save` wrote. A file holds no code, so give your own `network` again."
         weights, header = load_tensors(path, kind="classifier", version=1)
@@ -186,7 +190,7 @@ class Classifier:
                 f"{path} was trained with a network of your own: pass it as `network`."
             )
         self = cls(
-            METHODS[header["method"]](**header["hyperparameters"]),
+            (method or METHODS[header["method"]])(**header["hyperparameters"]),
             header["network"] or network,
             protocol=Protocol(**header["protocol"]),
             device=device,

@@ -143,9 +143,6 @@ class Gfsvi(Method):
         ):
             raise ValueError("strength, gamma, context_batch and class_batch must be positive.")
 
-    def strength_for(self, n_train: int, n_classes: int) -> float:
-        return self.strength
-
     def with_weights(self, network: nn.Module) -> nn.Module:
         return Linearised(network)
 

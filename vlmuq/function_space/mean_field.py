@@ -8,7 +8,7 @@ __all__ = ['MeanField', 'Mfvi', 'FsEb']
 # %% ../../nbs/2_function_space/09_mean_field.ipynb #decc0070
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -101,4 +101,5 @@ class FsEb(Mfvi, VlmFsEb):
 
     name: ClassVar[str] = "fs_eb"
     strengths: ClassVar[tuple[float, ...]] = (0.003, 0.01, 0.03, 0.1)
+    context_from: ClassVar[Literal["generated", "training"]] = "training"
     strength: float = 0.003

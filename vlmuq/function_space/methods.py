@@ -7,7 +7,7 @@ __all__ = ['Task', 'resident', 'as_inputs', 'Method', 'Map', 'McDropout', 'VlmFs
 
 # %% ../../nbs/2_function_space/03_methods.ipynb #d98f2d5a
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -47,13 +47,17 @@ type Objective = Callable[[int], StepLoss]  # (steps in this epoch)
 # %% ../../nbs/2_function_space/03_methods.ipynb #dada82fe
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    "Cross-entropy and weight decay. A new method overrides `objective`, and joins `METHODS`."
+    """Cross-entropy and weight decay. A new method overrides `objective`. If it has a field called
+    `context`, a study fills that with a context set."""
 
     name: ClassVar[str]
     revision: ClassVar[int] = 1  # raise it when results change, and stored runs are redone
     stochastic: ClassVar[bool] = True  # dropout is on, in training and in prediction
 
     strengths: ClassVar[tuple[float, ...]] = ()  # to search, if it has a prior on functions
+    search: ClassVar[Mapping[str, Sequence[Any]]] = {}  # or else values to try, for any fields
+    context_from: ClassVar[Literal["generated", "training"]] = "generated"
+
     weight_decay: float = 0.1  # lambda
     decay_scale: Literal["elbo", "adam"] = "elbo"
 
@@ -70,14 +74,20 @@ class Method:
 
     def strength_for(self, n_train: int, n_classes: int) -> float:
         "How hard its prior on functions pulls, for the selection rule."
-        return 0
+        return getattr(self, "strength", 0)
 
     def hyperparameters(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
+        return {
+            f.name: getattr(self, f.name) for f in fields(self) if f.repr and f.name != "context"
+        }
 
     def identity(self) -> str:
         "A hash of everything about the method that shapes its training."
-        return digest(self.name, self.revision, self.hyperparameters())
+        settings = digest(self.name, self.revision, self.hyperparameters())
+        if (context := getattr(self, "context", None)) is None:
+            return settings
+        means = [] if (mean := getattr(self, "mean", None)) is None else [mean]
+        return digest(settings, context.images, context.embeddings, *means)
 
     def objective(self, task: Task) -> Objective:
         def loss(network: nn.Module, step: int, rows: Tensor) -> Tensor:
@@ -144,12 +154,6 @@ class VlmFsEb(Method):
 
     def strength_for(self, n_train: int, n_classes: int) -> float:
         return self.calibrate(n_train, n_classes)[0]
-
-    def identity(self) -> str:
-        means = [] if self.mean is None else [self.mean]
-        return digest(
-            super().identity(), self._context().images, self._context().embeddings, *means
-        )
 
     def objective(self, task: Task) -> Objective:
         n_train, height, width, channels = task.images.shape

@@ -7,9 +7,9 @@ __all__ = ['AblationStudy']
 
 # %% ../../../nbs/internals/experiments/studies/02_ablation.ipynb #e1ac31a9
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,16 +26,21 @@ from ...function_space.methods import Method, VlmFsEb
 from ...stats.pooling import fit_weights
 
 # %% ../../../nbs/internals/experiments/studies/02_ablation.ipynb #b528d119
+_ARMS = ("vlm_fs_eb", "vlm_rand", "rand_vlm", "identity", "vlm_mean", "vlm_mixed")
+
+
 class AblationStudy(FunctionSpaceStudy):
     "The study `ablation`."
 
-    revisions: ClassVar = dict.fromkeys(
-        ("vlm_fs_eb", "vlm_rand", "rand_vlm", "identity", "vlm_mean", "vlm_mixed"), VlmFsEb.revision
-    )
+    method_base = None
+
+    @property
+    def known(self) -> Mapping[str, int]:
+        return dict.fromkeys(_ARMS, VlmFsEb.revision)
 
     @property
     def methods(self) -> Sequence[str]:
-        return self.parameters.methods or list(self.revisions)[: 4 if self.budget == "quick" else 5]
+        return self.parameters.methods or _ARMS[: 4 if self.budget == "quick" else 5]
 
     def kind(self, method: str) -> type[Method]:
         return VlmFsEb

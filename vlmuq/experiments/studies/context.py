@@ -29,6 +29,7 @@ from ..runs.tables import bullets, first_of_each, markdown_table
 from ..study import Study, save_figure
 from ..training.budgets import BUDGETS
 from ..training.report import ood_auroc
+from ..training.search import training_defaults
 from ..training.workbench import Workbench
 from ...function_space.classifier import Classifier
 from ...function_space.methods import VlmFsEb
@@ -54,6 +55,9 @@ class ContextStudy(Study):
     @property
     def methods(self) -> Sequence[str]:
         return self.parameters.methods or ("recombined", "guided")
+
+    def defaults(self, method: str) -> dict[str, Any]:
+        return training_defaults(VlmFsEb)
 
     @property
     def trains(self) -> bool:

@@ -35,7 +35,8 @@ from vlmuq.experiments.studies.failure_scenarios import (
     Stage,
     shuffled,
 )
-from .zero_shot import ZeroShotStudy, split_digest
+from .zero_shot import ZeroShotStudy
+from ..study import split_digest
 from ...failure.cases import Cases, FailurePredictor, caption_cases
 from ...failure.evidence_gate import EvidenceGate
 from ...failure.heads import TooFewErrorsError
@@ -115,6 +116,11 @@ class FailureStudy(ZeroShotStudy):
     def fit_of(self, record: Record) -> int:
         asked = set(map(dataset_name, self.parameters.ood or ()))
         return super().fit_of(record) - 2 * len(asked ^ set(record.inputs["ood"]))
+
+    def kind(self, method: str) -> type[FailurePredictor] | None:
+        if method.startswith(("second", "bayesvlm")):
+            return None
+        return type(_predictor(method, 0, {}))
 
     def needs_factors(self, method: str) -> bool:
         return method == "bayesvlm"

@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 
@@ -20,12 +20,14 @@ from ...data.memory import reusing_memory
 from ...data.progress import say
 from ...data.storage import digest
 from ...encoders.clip import images_a_second
-from ..runs.records import Measure, Record
+from ..runs.defaults import as_hashed
+from ..runs.records import Record
 from ..runs.tables import bullets, markdown_table
+from ..study import Outcome
 from ..training.report import evaluate, figures, notes
 from ..training.search import PASSES, SearchingStudy
 from ..training.workbench import DEFAULT_OOD
-from ...function_space.classifier import METHODS, Classifier
+from ...function_space.classifier import Classifier
 from ...function_space.methods import resident
 from ...function_space.networks import build_network
 from ...function_space.prediction import sample_probabilities
@@ -36,7 +38,6 @@ from ...stats.plots import plot_images
 class FunctionSpaceStudy(SearchingStudy):
     "The study `function_space`."
 
-    revisions: ClassVar = {name: method.revision for name, method in METHODS.items()}
     options = ("image_size", "encoder", "context", "context_size", "network", "epochs", "selection")
     also_uses = ("ood", "train_fraction", "cluster", "workers", "fast")
 
@@ -62,24 +63,13 @@ class FunctionSpaceStudy(SearchingStudy):
             "data": self.bench.data_digest,
             "ood": self.bench.ood_digests,
             "passes": PASSES,
-            "search": digest(self._trial_inputs(method)),
+            "search": digest([as_hashed("", method, i) for i in self._trial_inputs(method)]),
             "selection": self.parameters.selection if self.strengths(method) else "nll",
         }
 
-    def _seed_job(
-        self, method: str, search: dict[str, Any], seed: int, inputs: dict[str, Any], device: str
-    ) -> Record:
-        self.device = device
-        return self.records.obtain(
-            self.setting, method, seed, inputs, partial(self._score, method, search, seed)
-        )
-
-    def _score(
-        self, method: str, search: dict[str, Any], seed: int
-    ) -> tuple[list[Measure], dict[str, Any]]:
-        bench, values = self.bench, search["hyperparameters"]
-        name = digest(self._training_inputs(method), values, seed)[:16]
-        path = self.records.out_dir / "models" / f"{method}-{name}.safetensors"
+    def _score(self, searches: dict[str, dict[str, Any]], method: str, seed: int) -> Outcome:
+        bench, search = self.bench, searches[method]
+        path = self._file("models", method, values := search["hyperparameters"], seed)
         if self.parameters.force or not path.exists():
             try:
                 classifier, checkpoint = self._train(method, values, seed, bench.epochs)
@@ -88,7 +78,7 @@ class FunctionSpaceStudy(SearchingStudy):
                 return [], search | {"lost": True}
             classifier.save(path)
             checkpoint.unlink(missing_ok=True)
-        classifier = Classifier.load(path, device=self.device)
+        classifier = Classifier.load(path, device=self.device, method=self.kind(method))
         measures, curves = evaluate(classifier, bench)
         say(f"Finished {method}, seed {seed}, after {len(classifier.history_)} epochs.")
         return measures, search | curves | {
@@ -96,7 +86,6 @@ class FunctionSpaceStudy(SearchingStudy):
             "side": bench.side,
             "validation_nll": [round(epoch.nll, 4) for epoch in classifier.history_],
             "device": torch.device(self.device).type,
-            "torch": str(torch.__version__),
             "model": f"models/{path.name}",
         }
 
@@ -126,19 +115,8 @@ class FunctionSpaceStudy(SearchingStudy):
         return forward * passes + embedded / images_a_second(self.device)
 
     def run(self) -> list[Record]:
-        bench, setting = self.bench, self.setting
-        inputs = {method: self._run_inputs(method) for method in self.methods}
-        missing = {
-            method: seeds
-            for method in self.methods
-            if (
-                seeds := [
-                    s
-                    for s in self.seeds
-                    if not self.records.has(setting, method, s, inputs[method])
-                ]
-            )
-        }
+        bench, inputs = self.bench, {method: self._run_inputs(method) for method in self.methods}
+        missing = self.missing(inputs.__getitem__)
         say(
             f"Methods: {', '.join(self.methods)}. Seeds: {', '.join(map(str, self.seeds))}. "
             f"OOD: {', '.join(bench.ood) or 'none'}. The {bench.network} network, "
@@ -152,20 +130,7 @@ class FunctionSpaceStudy(SearchingStudy):
             shown |= {"context": bench.context.images[:12]}
             self.save_figure(plot_images(shown), "context_samples")
 
-        searches = self._searches(missing)
-        runs = {
-            f"{method} seed {seed}": (method, seed)
-            for method in self.methods
-            for seed in self.seeds
-        }
-        jobs = {
-            name: partial(self._seed_job, m, searches.get(m, {}), seed, inputs[m])
-            for name, (m, seed) in runs.items()
-        }
-        found = self._run_jobs(
-            jobs, (name for name, (m, seed) in runs.items() if seed not in missing.get(m, ()))
-        )
-        return [found[name] for name in runs]
+        return self.obtain_all(inputs.__getitem__, partial(self._score, self._searches(missing)))
 
     def draw(self, records: Sequence[Record]) -> tuple[str, list[Path]]:
         everything = records

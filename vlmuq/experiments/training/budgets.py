@@ -12,6 +12,8 @@ import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ...function_space.gfsvi import Gfsvi
+from ...function_space.methods import Method, VlmFsEb
 from ...function_space.training import Protocol
 
 # %% ../../../nbs/internals/experiments/training/01_budgets.ipynb #913af871
@@ -50,22 +52,26 @@ BUDGETS = {
 }
 
 
-def candidates(budget: str, strengths: Sequence[float], has_taus: bool) -> list[dict[str, Any]]:
+def candidates(budget: str, kind: type[Method], strengths: Sequence[float]) -> list[dict[str, Any]]:
     "The hyperparameters to try. What is not named keeps the method's default."
-    if budget == "quick":
-        return [{"strength": strengths[1]} if strengths else {}]
-    if budget == "standard":
-        return [{"strength": strength} for strength in strengths] or [
-            {"weight_decay": decay} for decay in (0.01, 0.1, 1.0, 10.0)
+    if kind.search:
+        grid = [
+            dict(zip(kind.search, v, strict=True)) for v in itertools.product(*kind.search.values())
         ]
+        return [{}] if budget == "quick" else grid
+    ladder: list[dict[str, Any]] = [{"strength": strength} for strength in strengths]
+    if budget == "quick":
+        return ladder[:2][-1:] or [{}]
+    if budget == "standard":
+        return ladder or [{"weight_decay": decay} for decay in (0.01, 0.1, 1.0, 10.0)]
     decays, taus = [10.0**k for k in range(-6, 1)], [10.0**k for k in range(-6, 3)]
-    if not strengths:
-        return [{"weight_decay": decay} for decay in decays]
-    if not has_taus:
+    if issubclass(kind, Gfsvi):
         return [
             {"strength": 10 ** (k / 2), "gamma": 10.0**g}
             for k in range(-6, 6)
             for g in range(-10, 0, 2)
         ]
+    if not issubclass(kind, VlmFsEb):
+        return [rung | {"weight_decay": decay} for rung in ladder or [{}] for decay in decays]
     drawn = random.Random(0).sample(list(itertools.product(decays, taus, taus)), 60)
     return [{"weight_decay": decay, "taus": (tau1, tau2)} for decay, tau1, tau2 in drawn]
