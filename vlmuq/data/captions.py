@@ -10,19 +10,20 @@ from pathlib import Path
 
 import numpy as np
 
-from .layouts import SPLIT_NAMES, Dataset, Split
+from .file_names import SPLIT_NAMES
+from .layouts import Dataset, Split
 from .sheets import IMAGE_COLUMN, ImageFinder, read_columns
 
 # %% ../../nbs/internals/data/13_captions.ipynb #5b0e8d4d
 def read_pairs(folder: str | Path, captions: str | Path) -> list[tuple[Path, str]]:
     "Image and caption for each row of a CSV file. An image may have several rows."
     find, pairs = ImageFinder(folder), []
-    for line, (name, caption) in read_columns(
+    for where, (name, caption) in read_columns(
         captions, IMAGE_COLUMN, ("caption", "text", "comment")
     ):
-        image = find(name, f"{captions}, line {line}")
+        image = find(name, where)
         if not caption:
-            raise ValueError(f"{captions}, line {line}: the caption is empty.")
+            raise ValueError(f"{where}: the caption is empty.")
         pairs.append((image, caption))
     if not pairs:
         raise ValueError(f"{captions} has no rows below its header.")
@@ -38,10 +39,10 @@ def read_captioned(folder: Path, name: str) -> Dataset:
     places = dict.fromkeys(firsts, "all")
     if (file := folder / "splits.csv").exists():
         find, places = ImageFinder(folder), {}
-        for line, (written, split) in read_columns(file, IMAGE_COLUMN, ("split",)):
+        for where, (written, split) in read_columns(file, IMAGE_COLUMN, ("split",)):
             if split.casefold() not in SPLIT_NAMES:
-                raise ValueError(f"{file}, line {line}: {split!r} is not train, val or test.")
-            places[find(written, f"{file}, line {line}")] = SPLIT_NAMES[split.casefold()]
+                raise ValueError(f"{where}: {split!r} is not train, val or test.")
+            places[find(written, where)] = SPLIT_NAMES[split.casefold()]
         if strays := [image.name for image in firsts if image not in places]:
             raise ValueError(f"{file} gives no split for {strays[0]}.")
     whole, parts = (

@@ -8,17 +8,23 @@ __all__ = ['dataset_name', 'locate', 'load_dataset', 'one_line_about', 'load_ood
 # %% ../../nbs/internals/data/06_datasets.ipynb #3ad7f7ed
 import difflib
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from .class_names import class_indices, classes_among
 from .downloads import DOWNLOADS, download
-from .layouts import Dataset, Split, read_folder, read_npz
+from .label_files import exported_files, read_labels
+from .layouts import Dataset, Split, dataset_of, read_folder, read_npz
+from .progress import say
+from .sheets import ImageFinder
 from .storage import ASSETS
 
 # %% ../../nbs/internals/data/06_datasets.ipynb #5eb050ca
+_FILE = re.compile(r"(?i)\.(npz|[ct]sv|txt|xlsx?|ods|jsonl?|ndjson|manifest|xml)")
 _PACKAGED = ("demo", "demo_mnist")
 _SPELLINGS = {
     **{name.replace("_", ""): name for name in (*_PACKAGED, *DOWNLOADS)},
@@ -35,7 +41,7 @@ def _built_in(source: str | Path) -> str | None:
 def dataset_name(source: str | Path) -> str:
     "What tables call a data set: its built-in name, file stem or folder name, never its path."
     path = Path(os.path.normpath(Path(source).expanduser().absolute()))
-    return _built_in(source) or (path.stem if path.suffix.lower() == ".npz" else path.name)
+    return _built_in(source) or (path.stem if _FILE.fullmatch(path.suffix) else path.name)
 
 
 def locate(source: str | Path) -> Callable[[], Path]:
@@ -60,11 +66,28 @@ def locate(source: str | Path) -> Callable[[], Path]:
         f"The data set {str(source)!r} is not a file, a folder or a known name. {hint}"
     )
 
+
+def _read_labelled(source: Path, name: str) -> Dataset:
+    labels = read_labels(source, ImageFinder(source if source.is_dir() else source.parent))
+    written = [label.name for label in labels]
+    classes = classes_among(written)
+    indices = class_indices(written, classes)
+    kept = [row._replace(name=classes[i]) for row, i in zip(labels, indices, strict=True) if i >= 0]
+    if others := sorted({text for text, i in zip(written, indices, strict=True) if i < 0}):
+        say(f"Left out {len(labels) - len(kept):,} images of no class, labelled {others}.")
+    if any(label.split for label in kept):  # rows with no split are free to train on
+        kept = [label._replace(split=label.split or "train") for label in kept]
+    return dataset_of(kept, name, [], f"{source} gives a class to no readable image.")
+
 # %% ../../nbs/internals/data/06_datasets.ipynb #93e939fc
 def load_dataset(source: str | Path, labelled: bool = True) -> Dataset:
-    "A built-in name, an npz file in the MedMNIST layout, or a folder of class folders."
-    path = locate(source)()
-    return (read_folder if path.is_dir() else read_npz)(path, dataset_name(source), labelled)
+    "A built-in name, an npz file in the MedMNIST layout, class folders, or a label file."
+    path, name = locate(source)(), dataset_name(source)
+    if path.is_dir() and not (labelled and exported_files(path)):
+        return read_folder(path, name, labelled)
+    if path.suffix.lower() in (".npz", ".npy"):
+        return read_npz(path, name, labelled)
+    return _read_labelled(path, name)
 
 
 def one_line_about(dataset: Dataset) -> str:

@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 from torch import Tensor
 
+from ..data.class_names import class_indices, class_key, classes_among
 from ..data.inputs import as_images
 from ..data.layouts import as_labels
 from ..data.progress import say
@@ -29,7 +30,6 @@ from ..encoders.together import Encoded, encode_together
 from ..failure.cases import Cases
 from ..stats.metrics import Floats
 from . import MAX_CLASSES
-from .class_names import class_indices, class_key, classes_among
 from .guarantee import Level
 from .names_alone import near_chance, other_things
 from .rule import Opinions, Rule

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.class_names import NO_CLASS, class_indices, classes_among
 from ..data.sheets import ImageFinder
-from .class_names import NO_CLASS, class_indices, classes_among
 from .estimator import Triage
 from .label_files import Draw, Label, content_mark, content_of, gather_labels
 from .outputs import check_nothing_is_lost, check_outputs

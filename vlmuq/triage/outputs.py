@@ -11,10 +11,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..data.class_names import class_key
 from ..data.images import is_image_name
-from ..data.sheets import ImageFinder, NoHeaderError
-from .class_names import class_key
-from .label_files import Label, content_of, sheet_rows
+from ..data.sheets import ImageFinder
+from .label_files import Label, NoHeaderError, content_of, sheet_rows
 
 # %% ../../nbs/internals/triage/04_outputs.ipynb #9f857118
 def _peoples_labels(path: Path) -> dict[str, str]:

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..data.class_names import NO_CLASS
 from ..stats.metrics import Floats
-from .class_names import NO_CLASS
 from .guarantee import Level
 from .rule import NEAR_CHANCE, Rule, labels_needed
 from .shift import Shift
