@@ -95,7 +95,7 @@ def test_changed_weights_and_changed_files_miss_the_cache(tiny_clip, tmp_path):
 def test_images_are_taken_by_position_and_never_as_rows_of_one(tiny_clip, demo):
     encoder, images = ClipEncoder(str(tiny_clip)), demo.splits["test"].images[:3]
     backwards = encoder.encode_images(pd.Series(list(images))[::-1]).embeddings
-    batch = torch.stack([encoder._preprocess(read_image(image)) for image in images])
+    batch = torch.stack([encoder.prepare(read_image(image)) for image in images])
     torch.testing.assert_close(backwards.flip(0), encoder.image_tower(batch).embeddings)
     torch.testing.assert_close(encoder.encode_images(images[0]).embeddings, backwards[-1:])
 

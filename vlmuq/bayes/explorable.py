@@ -6,7 +6,6 @@
 __all__ = ['Explorable']
 
 # %% ../../nbs/internals/bayes/01_explorable.ipynb #a52c3229
-import base64
 import io
 import json
 from collections.abc import Mapping
@@ -14,7 +13,9 @@ from html import escape
 from typing import Any
 
 from matplotlib.figure import Figure
+from PIL import Image
 
+from ..data.images import data_url
 from ..data.storage import ASSETS
 
 # %% ../../nbs/internals/bayes/01_explorable.ipynb #51a4ac64
@@ -30,7 +31,7 @@ class Explorable:
             (folder / file).read_text("utf-8") for file in ("style.css", "common.js", f"{name}.js")
         )
         still.savefig(png := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
-        source = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+        source = data_url(Image.open(png))
         self.description = description
         self.html = f"""<div class="vlmuq-explorable"
 data-settings="{escape(json.dumps(dict(settings), allow_nan=False))}">

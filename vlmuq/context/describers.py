@@ -16,9 +16,9 @@ from PIL.Image import Image
 
 from . import DEFAULT_DESCRIBER
 from ..data.devices import present_device
-from ..data.images import image_digest
+from ..data.images import data_url, image_digest
 from ..data.storage import cache_dir, digest, model_identity, write_text
-from ..encoders.services import RefusedError, Service, data_url
+from ..encoders.services import RefusedError, Service
 
 # %% ../../nbs/internals/context/01_describers.ipynb #8f59ee3e
 class Describer(ABC):

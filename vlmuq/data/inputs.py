@@ -18,7 +18,16 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch.utils import data
 
-from .images import ImageLike, Pixels, as_stack, list_images, read_image, to_pixels
+from vlmuq.data.images import (
+    WHOLE,
+    ImageLike,
+    Pixels,
+    Reading,
+    as_stack,
+    list_images,
+    read_image,
+    to_pixels,
+)
 from .layouts import Dataset, Split, as_labels, read_folder, split_roots
 from .progress import say
 
@@ -120,7 +129,8 @@ def _items(given: Any) -> _Items:
         return _Items(source, range(len(source)))
     rows = _rows_drawn(given) if is_loader else range(len(source))
     while isinstance(source, data.Subset):
-        source, rows = source.dataset, [int(source.indices[row]) for row in rows]
+        rows = [int(source.indices[row]) for row in rows]
+        source = source.dataset
     return _Items(source, rows)
 
 
@@ -205,12 +215,12 @@ def as_examples(images: Any, labels: Any = None) -> tuple[Images, NDArray[Any] |
     return listed, _labels_of(gathered) if isinstance(gathered, _Items) else None
 
 
-def as_pixels(images: Any, side: int | None = None) -> Pixels:
+def as_pixels(images: Any, side: int | None = None, reading: Reading = WHOLE) -> Pixels:
     """One stack, for a small network. A stack stays as it is. Other images become squares of
     `side`: by default the first one's, if it is a square of 8 to 64 pixels, or else 32."""
     listed = as_images(images)
     if isinstance(listed, np.ndarray):
-        return listed if side is None else to_pixels(listed, side, listed.shape[-1])
+        return listed if side is None else to_pixels(listed, side, listed.shape[-1], reading)
     width, height = read_image(listed[0], at_least=128).size
-    pixels = to_pixels(listed, side or (width if 8 <= width == height <= 64 else 32), 3)
+    pixels = to_pixels(listed, side or (width if 8 <= width == height <= 64 else 32), 3, reading)
     return pixels if np.ptp(pixels, axis=3).any() else pixels[..., :1].copy()

@@ -96,6 +96,12 @@ def check_header(header: Mapping[str, Any], path: Path, kind: str, version: int)
         )
 
 
+def _checksum(tensor: Tensor) -> str:
+    import torch
+
+    return digest(str(tensor.dtype), tensor.shape, tensor.reshape(-1).view(torch.uint8).numpy())
+
+
 def save_tensors(
     path: str | Path,
     tensors: Mapping[str, Tensor],
@@ -105,13 +111,19 @@ def save_tensors(
     version: int,
 ) -> None:
     "Write `tensors` and a JSON `header` as one safetensors file."
+    import torch
     from safetensors.torch import save
 
     # Copies, because safetensors refuses tied weights and channels-last strides.
-    packed = {name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
-    metadata = {"vlmuq": json.dumps({**header, "kind": kind, "format": version})}
+    packed = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    checksums = {name: _checksum(tensor) for name, tensor in packed.items()}
+    whole = {**header, "kind": kind, "format": version, "checksums": checksums}
+    sealed = whole | {"seal": digest(json.dumps(whole).encode())}
     with replacing(Path(path)) as scratch:
-        scratch.write_bytes(save(packed, metadata))
+        scratch.write_bytes(save(packed, {"vlmuq": json.dumps(sealed)}))
 
 
 def load_tensors(
@@ -121,12 +133,24 @@ def load_tensors(
     version: int,
     only: str | None = None,  # read just this tensor
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    "The tensors and the header that `save_tensors` wrote."
+    "The tensors and the header that `save_tensors` wrote. A damaged file is refused."
+    damaged = ValueError(f"{path} is damaged: it does not match its checksums.")
     try:
         with safe_open(Path(path).expanduser(), framework="pt") as stored:
             header = json.loads((stored.metadata() or {}).get("vlmuq", "{}"))
+            is_sealed, seal = {"seal", "checksums"} & set(header), header.pop("seal", None)
+            if is_sealed and seal != digest(json.dumps(header).encode()):
+                raise damaged
             check_header(header, Path(path), kind, version)
-            names = [only] if only else stored.keys()
-            return {name: stored.get_tensor(name) for name in names}, header
-    except SafetensorError as error:
+            present = stored.keys()
+            if (only and only not in present) or set(header.get("checksums", present)) != {
+                *present
+            }:
+                raise damaged
+            # Copies: a tensor would map the file, and Windows cannot replace a mapped file.
+            tensors = {n: stored.get_tensor(n).clone() for n in ([only] if only else present)}
+    except (SafetensorError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is damaged, or is not a vlmuq {kind} file ({error}).") from error
+    if is_sealed and any(header["checksums"][n] != _checksum(t) for n, t in tensors.items()):
+        raise damaged
+    return tensors, header

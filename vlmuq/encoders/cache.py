@@ -8,6 +8,7 @@ __all__ = ['Features', 'FeatureCache']
 # %% ../../nbs/internals/encoders/01_cache.ipynb #fe601ea1
 import os
 from collections.abc import Callable, Iterator, KeysView, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -93,11 +94,22 @@ class FeatureCache:
         save_tensors(path, tensors, {}, kind="features", version=1)
 
     def _load(self, name: str, only: str | None = None) -> dict[str, Tensor]:
+        path = self.folder / name
         try:
-            return load_tensors(self.folder / name, kind="features", version=1, only=only)[0]
-        except (ValueError, FileNotFoundError) as error:
-            say(f"Passing over a cache file: {error}")
-            return {}
+            shard, header = load_tensors(path, kind="features", version=1, only=only)
+            # Release 0.3 wrote no checksums. A lost block reads as zeros, which features never are.
+            unchecked = [] if "checksums" in header else shard.values()
+            if any(bytes(256) in tensor.numpy().tobytes() for tensor in unchecked):
+                raise ValueError(f"{path} is damaged: part of it is blank.")
+            return shard
+        except ValueError as error:
+            say(f"{error} What it held will be encoded again.")
+            with suppress(OSError):
+                path.unlink()
+        except FileNotFoundError:
+            pass
+        self._indexed.discard(name)
+        return {}
 
     def known(self) -> KeysView[str]:
         "The keys that are stored now."

@@ -7,25 +7,27 @@ __all__ = ['ImageEncoder', 'images_a_second', 'ClipEncoder']
 
 # %% ../../nbs/internals/encoders/04_clip.ipynb #2ae7c7f2
 import importlib
+import threading
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Protocol
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL.Image import Image
 from torch.overrides import TorchFunctionMode
 
 from ..data.devices import can_be_fast, present_device
-from ..data.images import ImageLike
+from ..data.images import WHOLE, Reading
 from ..data.progress import say
-from ..data.storage import digest
+from ..data.storage import cache_dir, digest, load_tensors, save_tensors
 from . import DEFAULT_ENCODER
 from .cache import Features
 from .images import CachedEncoder
-from .towers import image_tower, text_tower
-from .weights import find_weights, without_asking
+from .towers import Tower, image_tower, text_tower
+from .weights import Weights, find_weights, weights_stamp, without_asking
 
 # %% ../../nbs/internals/encoders/04_clip.ipynb #655207e8
 class ImageEncoder(Protocol):
@@ -34,9 +36,9 @@ class ImageEncoder(Protocol):
     name: str  # for tables
     fingerprint: str  # changes whenever the features would
 
-    def encode_images(self, images: Iterable[ImageLike] | NDArray[Any]) -> Features: ...
+    def encode_images(self, images: Any) -> Features: ...
 
-# %% ../../nbs/internals/encoders/04_clip.ipynb #bb5a8b09
+# %% ../../nbs/internals/encoders/04_clip.ipynb #ba296c46
 def images_a_second(device: str) -> float:
     "Roughly how fast the default encoder is, for estimates of time."
     return 7 * min(torch.get_num_threads(), 8) if device == "cpu" else 300
@@ -54,49 +56,108 @@ class _NoInitialWeights(TorchFunctionMode):
         )
 
 
-class ClipEncoder(CachedEncoder):
-    "A trained open_clip model behind the feature cache."
+class _Facts(NamedTuple):
+    "All that is needed of a model while its answers are cached."
 
-    def __init__(
-        self, name: str = DEFAULT_ENCODER, device: str | None = None, fast: bool = False
-    ) -> None:
+    weights: Weights
+    stamp: str | None  # of the files that the rest was read from
+    fingerprint: str
+    side: int
+    logit_scale: float
+    logit_bias: float | None
+
+
+class _Model:
+    "A loaded model, taken apart."
+
+    def __init__(self, weights: Weights, device: str) -> None:
         import open_clip
 
-        self._weights = weights = find_weights(name)
-        self.name, self.repository = weights.name, weights.repository
-        self.device = present_device(device)
-        self.fast = fast and can_be_fast(self.device)
         try:
             with torch.random.fork_rng(devices=[]), _NoInitialWeights(), without_asking(weights):
-                model, self._preprocess = open_clip.create_model_from_pretrained(
+                model, self.preprocess = open_clip.create_model_from_pretrained(
                     weights.model, weights.tag, force_quick_gelu=weights.quick_gelu
                 )
         except RuntimeError as error:
-            raise OSError(f"Cannot load the weights of {self.name}: {error}") from error
+            raise OSError(f"Cannot load the weights of {weights.name}: {error}") from error
         model.eval().requires_grad_(False)  # in training mode, BatchNorm would mix the batch
+        self.weights, self.settings = weights, model.visual.preprocess_cfg
+        self.state, self.parameters = model.to(device).state_dict(), list(model.parameters())
+        self.image_tower, self.text_tower = image_tower(model), text_tower(model)
 
-        self.logit_scale = float(model.logit_scale.exp())
-        self.logit_bias = None if model.logit_bias is None else float(model.logit_bias)
-        settings = model.visual.preprocess_cfg
-        self.side = int(np.max(settings["size"]))
-        self.fingerprint = digest(
-            *(tensor.numpy() for tensor in model.state_dict().values()),
+    def facts(self, fast: bool) -> _Facts:
+        weights, bias = self.weights, self.state.get("logit_bias")
+        fingerprint = digest(
+            *(tensor.cpu().numpy() for tensor in self.state.values()),
             weights.quick_gelu,
             weights.config,
-            settings,
-            *["bfloat16"] * self.fast,
+            self.settings,
+            *["bfloat16"] * fast,
         )
-        self._parameters = list(model.to(self.device).parameters())
-        self.image_tower, self.text_tower = image_tower(model), text_tower(model)
+        side, scale = int(np.max(self.settings["size"])), self.state["logit_scale"].cpu().exp()
+        bias = None if bias is None else float(bias)
+        return _Facts(weights, weights_stamp(weights), fingerprint, side, float(scale), bias)
+
+
+def _recall(path: Path) -> _Facts | None:
+    try:
+        weights, *rest = load_tensors(path, kind="encoder facts", version=1)[1]["facts"]
+        facts = _Facts(Weights(*weights), *rest)
+        return facts if facts.stamp and facts.stamp == weights_stamp(facts.weights) else None
+    except OSError, ValueError:
+        return None
+
+# %% ../../nbs/internals/encoders/04_clip.ipynb #c00a240c
+_LOADING = threading.Lock()  # images are prepared in threads, and any of them may be the first
+
+
+class ClipEncoder(CachedEncoder):
+    "An open_clip model behind the feature cache. It is loaded only for what is not cached."
+
+    def __init__(
+        self,
+        name: str = DEFAULT_ENCODER,
+        device: str | None = None,
+        fast: bool = False,
+        reading: Reading = WHOLE,
+    ) -> None:
+        self.device, self.reading = present_device(device), reading
+        self.fast = fast and can_be_fast(self.device)
+        self._loaded: _Model | None = None
+        asked = digest(name, Path(name).is_dir(), self.fast, metadata.version("open_clip_torch"))
+        if not (facts := _recall(path := cache_dir() / "encoders" / f"{asked}.safetensors")):
+            self._loaded = _Model(find_weights(name), self.device)
+            facts = self._loaded.facts(self.fast)
+            save_tensors(path, {}, {"facts": facts}, kind="encoder facts", version=1)
+        self._weights, self._stamp, self.fingerprint, self.side = facts[:4]
+        self.name, self.repository = facts.weights.name, facts.weights.repository
+        self.logit_scale, self.logit_bias = facts.logit_scale, facts.logit_bias
+
+    @property
+    def _model(self) -> _Model:
+        with _LOADING:
+            if self._loaded is None:
+                if weights_stamp(self._weights) != self._stamp:
+                    raise OSError(f"The files of {self.name} changed while it was in use.")
+                self._loaded = _Model(self._weights, self.device)
+            return self._loaded
+
+    @property
+    def image_tower(self) -> Tower:
+        return self._model.image_tower
+
+    @property
+    def text_tower(self) -> Tower:
+        return self._model.text_tower
 
     @cached_property
     def weights_digest(self) -> str:
         "A hash of the trained weights alone, the same whatever open_clip calls or orders them."
-        digests = sorted(digest(weight.cpu().numpy()) for weight in self._parameters)
+        digests = sorted(digest(weight.cpu().numpy()) for weight in self._model.parameters)
         return digest(digests, self._weights.quick_gelu)
 
     def prepare(self, image: Image) -> Any:
-        return self._preprocess(image)
+        return self._model.preprocess(image)
 
     def forward(self, prepared: list[Any]) -> Features:
         return self.image_tower(torch.stack(prepared).to(self.device), self.fast)
@@ -116,16 +177,18 @@ class ClipEncoder(CachedEncoder):
         "Features of texts, in order."
         if isinstance(texts, str):
             raise TypeError("encode_texts takes a list of texts.")
-        tokens = self._tokenizer(texts := list(texts))
-        if full := int((self._tokenizer([f"{t} a" for t in texts]) == tokens).all(dim=1).sum()):
-            say(f"{full} of the texts fill all {tokens.shape[1]} tokens; the rest of each is cut.")
+        texts, cache = list(texts), self._cache("texts-2")
+        known = cache.known()
+        if new := [text for text in texts if digest(text) not in known]:
+            tokens, longer = self._tokenizer(new), self._tokenizer([f"{text} a" for text in new])
+            if full := int((longer == tokens).all(dim=1).sum()):
+                say(f"{full} of the texts fill all {tokens.shape[1]} tokens; the rest is cut.")
         # Texts of like length share a batch, so that the tower can cut it short.
         order = torch.tensor([len(text) for text in texts]).argsort()
-        tokens = tokens[order]
-        features = self._cache("texts").fetch(
-            [digest(row) for row in tokens.numpy()],
-            lambda positions: self.text_tower(tokens[positions].to(self.device)),
-            "Encoding texts",
-            batch_size=64,
-        )
+        texts = [texts[position] for position in order]
+
+        def compute(positions: list[int]) -> Features:
+            return self.text_tower(self._tokenizer([texts[p] for p in positions]).to(self.device))
+
+        features = cache.fetch([*map(digest, texts)], compute, "Encoding texts", batch_size=64)
         return features.take(order.argsort())

@@ -6,6 +6,7 @@
 __all__ = ['DinoEncoder']
 
 # %% ../../nbs/internals/encoders/06_dino.ipynb #793ba826
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 
 from ..data.devices import can_be_fast, present_device
+from ..data.images import WHOLE, Reading
 from ..data.storage import digest, model_identity
 from . import SECOND_ENCODER
 from .cache import Features
@@ -23,6 +25,7 @@ from .images import CachedEncoder
 
 # %% ../../nbs/internals/encoders/06_dino.ipynb #bec23867
 _MEAN, _STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])  # ImageNet's
+_ADVICE = f"Use {SECOND_ENCODER}, or another of that family, such as facebook/dinov2-base."
 
 
 def _model_file(source: str, name: str) -> Path:
@@ -45,9 +48,15 @@ class DinoEncoder(CachedEncoder):
         device: str | None = None,
         fast: bool = False,
         side: int = 140,
+        reading: Reading = WHOLE,
     ) -> None:
-        files = [_model_file(name, file) for file in ("config.json", "model.safetensors")]
-        self.name = model_identity(name)[0]
+        self.name, self.reading = model_identity(name)[0], reading
+        config = _model_file(name, "config.json")
+        if json.loads(config.read_bytes()).get("model_type") != "dinov2":
+            raise ValueError(
+                f"{self.name} is not a DINOv2 model in the layout of transformers. {_ADVICE}"
+            )
+        files = [config, _model_file(name, "model.safetensors")]
         self.device, self.side, self._folder = present_device(device), side, files[1].parent
         self.fast = fast and can_be_fast(self.device)
         self.fingerprint = digest(
@@ -59,7 +68,14 @@ class DinoEncoder(CachedEncoder):
         import transformers
 
         transformers.logging.disable_progress_bar()
-        model: Any = transformers.Dinov2Model.from_pretrained(self._folder)
+        model, report = transformers.Dinov2Model.from_pretrained(
+            self._folder, output_loading_info=True, ignore_mismatched_sizes=True
+        )
+        if lacking := len(report["missing_keys"]) + len(report["mismatched_keys"]):
+            # transformers would go on with random numbers in their place.
+            raise ValueError(
+                f"{self.name} lacks {lacking} of the weights that it should have. {_ADVICE}"
+            )
         if self.fast:  # in bfloat16, plain products beat the processor's fused attention
             model.bfloat16().set_attn_implementation("eager")
         return model.eval().to(self.device)

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import batched
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +21,23 @@ from PIL.Image import DecompressionBombWarning, Image
 from torch import nn
 
 from vlmuq.data.images import (
-    READER_REVISION,
-    image_digest,
+    WHOLE,
+    Reading,
+    UnreadableImageError,
+    look_at,
     read_image,
     to_pixels,
 )
-from ..data.inputs import as_images
+from ..data.inputs import Images, as_images
 from ..data.storage import cache_dir, digest
+from ..data.survey import Surveyed, fit_reading, survey
 from .cache import FeatureCache, Features
+from .windows import windows
 
-# %% ../../nbs/internals/encoders/00_images.ipynb #7cec9c9f
+# %% ../../nbs/internals/encoders/00_images.ipynb #65f6c2e1
+type Views = list[tuple[Any, float]]  # the prepared parts of one image, with their weights
+
+
 def in_threads[Result](read: Callable[[int], Result], positions: Iterable[int]) -> list[Result]:
     "`read` for each position, on the cores that the model is not using meanwhile."
     # Threads share the warning filters, so the reader's own filter is held for them all.
@@ -41,12 +48,24 @@ def in_threads[Result](read: Callable[[int], Result], positions: Iterable[int]) 
         return list(pool.map(read, positions))
 
 
+def _all_of(images: Images) -> list[Surveyed]:
+    found = []
+    for image in survey(images):
+        if isinstance(image, UnreadableImageError):
+            raise image
+        found.append(image)
+    return found
+
+# %% ../../nbs/internals/encoders/00_images.ipynb #fc8c55af
 class CachedEncoder(ABC):
     "An image encoder behind the feature cache."
 
     name: str
     fingerprint: str
     side: int  # of the images that the model sees
+    reading: Reading = (
+        WHOLE  # no part of the fingerprint: it enters the key of each image it changes
+    )
     batch_size, shard_size = 32, 256
 
     @property
@@ -71,32 +90,72 @@ class CachedEncoder(ABC):
 
     @property
     def image_cache(self) -> FeatureCache:
-        return self._cache(f"images-{READER_REVISION}")
+        return self._cache("images-1")
 
-    def encode_images(self, images: Any, keys: Sequence[str] | None = None) -> Features:
-        "Features of anything that `as_images` takes. `keys` saves hashing them again."
-        listed = as_images(images)
+    def views(self, image: Image, in_windows: bool) -> Views:
+        "What the model is shown of one image."
+        parts = windows(image) if in_windows else [(image, 1.0)]
+        return [(self.prepare(part), weight) for part, weight in parts]
+
+    def encode_views(self, images: Sequence[Views]) -> Features:
+        "For each image, the weighted mean of its views' features."
+        rows = torch.tensor([row for row, views in enumerate(images) for _ in views])
+        inputs, weights = zip(*chain.from_iterable(images), strict=True)
+        batches = [self.forward([*b]) for b in batched(inputs, self.batch_size, strict=False)]
+        parts = (torch.cat(p) * torch.tensor(weights)[:, None] for p in zip(*batches, strict=True))
+        return Features(
+            *(p.new_zeros(len(images), p.shape[1]).index_add(0, rows, p) for p in parts)
+        )
+
+    def encode_surveyed(
+        self, images: Images, found: Sequence[Surveyed], reading: Reading
+    ) -> Features:
+        "Features of images that have been surveyed, under a reading whose scales are fixed."
+
+        def views(row: int) -> Views:
+            image = read_image(images[row], self.decoded_side, reading)
+            return self.views(image, reading.sees_past_centre(found[row].look.aspect))
+
+        return self.image_cache.fetch(
+            [image.key(reading) for image in found],
+            lambda rows: self.encode_views(in_threads(views, rows)),
+            "Encoding images",
+            self.batch_size,
+        )
+
+    def encode_images(
+        self,
+        images: Any,  # files, a folder, Pillow images, arrays, tensors, a data set or a loader
+        keys: Sequence[str] | None = None,  # each one's `image_digest`, to save hashing it again
+        *,
+        reading: Reading | None = None,  # in place of the encoder's own
+    ) -> Features:
+        "Features of images, in order."
+        listed, reading = as_images(images), reading or self.reading
         if keys is None and not isinstance(listed, list | np.ndarray):
             # A data set may transform at random, so what is encoded must be what was hashed.
-            parts = [self.encode_images(list(part)) for part in batched(listed, 32, strict=False)]
+            reading, chunks = fit_reading(listed, reading), batched(listed, 32, strict=False)
+            parts = [self.encode_images(list(chunk), reading=reading) for chunk in chunks]
             return Features(*map(torch.cat, zip(*parts, strict=True)))
-
-        def compute(positions: list[int]) -> Features:
-            return self.forward(
-                in_threads(
-                    lambda i: self.prepare(read_image(listed[i], self.decoded_side)), positions
-                )
-            )
-
-        keys = keys or [image_digest(image) for image in listed]
-        return self.image_cache.fetch(keys, compute, "Encoding images", self.batch_size)
+        found = (
+            [*map(Surveyed, keys, map(look_at, listed), strict=True)] if keys else _all_of(listed)
+        )
+        return self.encode_surveyed(listed, found, reading.fitted(image.look for image in found))
 
 # %% ../../nbs/internals/encoders/00_images.ipynb #a3088a93
 class NetworkEncoder(CachedEncoder):
     "The output of a module that takes (n, channels, side, side) in [0, 1]."
 
-    def __init__(self, network: nn.Module, side: int, channels: int, name: str = "random") -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        side: int,
+        channels: int,
+        name: str = "random",
+        reading: Reading = WHOLE,
+    ) -> None:
         self.network, self.side, self.channels, self.name = network.eval(), side, channels, name
+        self.reading = reading
         weights = (tensor.numpy() for tensor in network.state_dict().values())
         self.fingerprint = digest(repr(network), side, channels, *weights)
 

@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from PIL import Image, ImageOps
 
+from ..data.images import WHOLE, Reading, data_url
 from ..data.storage import digest
 from .cache import Features
 from .clip import ClipEncoder
 from .dino import DinoEncoder
 from .images import CachedEncoder
-from .services import dashscope_service, data_url
+from .services import dashscope_service
 
 # %% ../../nbs/internals/encoders/08_named.ipynb #c16527c5
 class DashScopeEncoder(CachedEncoder):
@@ -26,7 +27,10 @@ class DashScopeEncoder(CachedEncoder):
     side = 256
     batch_size = shard_size = 8  # the most images that one request may hold
 
-    def __init__(self, model: str = "tongyi-embedding-vision-plus") -> None:
+    def __init__(
+        self, model: str = "tongyi-embedding-vision-plus", reading: Reading = WHOLE
+    ) -> None:
+        self.reading = reading
         self.model, self.name, self.service = model, f"dashscope:{model}", dashscope_service()
         self.fingerprint = digest(self.name, self.service.address, self.side)
 
@@ -43,10 +47,12 @@ class DashScopeEncoder(CachedEncoder):
         return Features(embeddings, embeddings[:, :0])
 
 
-def load_encoder(name: str, device: str | None = None, fast: bool = False) -> CachedEncoder:
+def load_encoder(
+    name: str, device: str | None = None, fast: bool = False, reading: Reading = WHOLE
+) -> CachedEncoder:
     "The encoder of that name."
     service, _, model = name.partition(":")
     if service.lower() == "dashscope":
-        return DashScopeEncoder(model) if model else DashScopeEncoder()
+        return DashScopeEncoder(model, reading) if model else DashScopeEncoder(reading=reading)
     kind = DinoEncoder if "dinov2" in Path(name).name.lower() else ClipEncoder
-    return kind(name, device, fast=fast)
+    return kind(name, device, fast=fast, reading=reading)

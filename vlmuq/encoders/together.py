@@ -7,75 +7,85 @@ __all__ = ['Encoded', 'encode_together']
 
 # %% ../../nbs/internals/encoders/09_together.ipynb #ab975ad1
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import batched
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
-from ..data.images import ImageLike, UnreadableImageError, image_digest, read_image
+from ..data.images import ImageLike, Reading, UnreadableImageError, read_image
 from ..data.memory import reusing_memory
 from ..data.progress import progress
-from .cache import Features
-from .images import CachedEncoder, in_threads
+from ..data.survey import Surveyed, survey
+from .images import CachedEncoder, Views, in_threads
 
-# %% ../../nbs/internals/encoders/09_together.ipynb #e2e5c030
+# %% ../../nbs/internals/encoders/09_together.ipynb #5b9cfe65
 class Encoded(NamedTuple):
+    "What `encode_together` found."
+
     rows: list[int]  # the positions of the readable images
-    keys: list[str]  # a hash of each one's content
+    keys: list[str]  # each one's `image_digest`
     embeddings: list[Tensor]  # for each encoder, one row for each; empty if none is readable
-    problems: dict[int, str]  # why each other image is unreadable
+    problems: dict[int, str]  # by position: why each other image is unreadable
+    notes: dict[int, str]  # by position: why a person must see a readable image
+    reading: Reading  # with its scales fixed: what a model fitted to these embeddings must keep
 
 
-def _store(encoder: CachedEncoder, prepared: dict[str, Any]) -> None:
-    inputs, step = list(prepared.values()), encoder.batch_size
-    if batches := [
-        encoder.forward(inputs[start : start + step]) for start in range(0, len(inputs), step)
-    ]:
-        encoder.image_cache.write(
-            list(prepared), Features(*map(torch.cat, zip(*batches, strict=True)))
-        )
+def _encode_new(
+    encoders: Sequence[CachedEncoder],
+    images: Sequence[ImageLike],
+    found: dict[int, Surveyed],
+    reading: Reading,
+    chunk: int,
+) -> dict[str, str]:
+    "Fill each encoder's cache. The result says, by digest, why an image could not be decoded."
+    known, unreadable = [encoder.image_cache.known() for encoder in encoders], dict[str, str]()
+    row_of = {image.key(reading): row for row, image in found.items()}
+    new = [key for key in row_of if any(key not in stored for stored in known)]
 
-
-def encode_together(
-    encoders: Sequence[CachedEncoder], images: Sequence[ImageLike], chunk: int = 128
-) -> Encoded:
-    "Every encoder's embeddings of every readable image."
-    keys, unreadable, problems = dict[int, str](), dict[str, str](), dict[int, str]()
-    for row, image in enumerate(images):
+    def prepare(position: int) -> list[Views]:
+        "For each encoder, its views, or none if it needs none."
+        row, sides = row_of[key := new[position]], {e.decoded_side for e in encoders}
         try:
-            keys[row] = image_digest(image)
+            opened = {side: read_image(images[row], side, reading) for side in sides}
         except UnreadableImageError as error:
-            problems[row] = error.reason
-    known = [encoder.image_cache.known() for encoder in encoders]
-    new = list({key: row for row, key in keys.items() if any(key not in k for k in known)}.values())
-
-    def prepare(row: int) -> list[Any]:
-        "For each encoder, its input, or None if it needs none."
-        try:
-            opened = {
-                side: read_image(images[row], side) for side in {e.decoded_side for e in encoders}
-            }
-        except UnreadableImageError as error:
-            unreadable[keys[row]] = error.reason
-            return [None] * len(encoders)
+            unreadable[found[row].digest] = error.reason
+            return [[] for _ in encoders]
+        in_windows = reading.sees_past_centre(found[row].look.aspect)
         return [
-            None if keys[row] in stored else encoder.prepare(opened[encoder.decoded_side])
+            [] if key in stored else encoder.views(opened[encoder.decoded_side], in_windows)
             for encoder, stored in zip(encoders, known, strict=True)
         ]
 
     with reusing_memory(), progress("Encoding images", len(new), "image") as bar:
-        for start in range(0, len(new), chunk):
-            rows = new[start : start + chunk]
-            for encoder, *inputs in zip(encoders, *in_threads(prepare, rows), strict=True):
-                _store(
-                    encoder,
-                    {keys[row]: x for row, x in zip(rows, inputs, strict=True) if x is not None},
-                )
-            bar.update(len(rows))
-    problems |= {row: unreadable[key] for row, key in keys.items() if key in unreadable}
-    rows = [row for row in keys if row not in problems]
-    readable, their_keys = [images[row] for row in rows], [keys[row] for row in rows]
+        for positions in batched(range(len(new)), chunk, strict=False):
+            for encoder, *inputs in zip(encoders, *in_threads(prepare, positions), strict=True):
+                if views := {new[p]: x for p, x in zip(positions, inputs, strict=True) if x}:
+                    encoder.image_cache.write([*views], encoder.encode_views([*views.values()]))
+            bar.update(len(positions))
+    return unreadable
+
+# %% ../../nbs/internals/encoders/09_together.ipynb #bddee831
+def encode_together(
+    encoders: Sequence[CachedEncoder],
+    images: Sequence[ImageLike],
+    chunk: int = 128,
+    *,
+    reading: Reading | None = None,  # for all the encoders; by default, the first one's
+) -> Encoded:
+    "Every encoder's embeddings of every readable image."
+    found, problems = dict[int, Surveyed](), dict[int, str]()
+    for row, image in enumerate(survey(images)):
+        if isinstance(image, Surveyed):
+            found[row] = image
+        else:
+            problems[row] = image.reason
+    reading = (reading or encoders[0].reading).fitted(image.look for image in found.values())
+    unreadable = _encode_new(encoders, images, found, reading, chunk)
+    problems |= {row: unreadable[s.digest] for row, s in found.items() if s.digest in unreadable}
+    rows = [row for row in found if row not in problems]
+    readable, surveyed = [images[row] for row in rows], [found[row] for row in rows]
     embeddings = [
-        encoder.encode_images(readable, their_keys).embeddings for encoder in encoders if rows
+        e.encode_surveyed(readable, surveyed, reading).embeddings for e in encoders if rows
     ]
-    return Encoded(rows, their_keys, embeddings, problems)
+    notes = {row: note for row in rows if (note := found[row].note(reading))}
+    return Encoded(rows, [s.digest for s in surveyed], embeddings, problems, notes, reading)

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...data.datasets import load_dataset, one_line_about
+from ...data.images import CENTRE
 from ...data.layouts import Dataset, Split
 from ...data.partition import at_most, check_classes
 from ...data.progress import say
@@ -64,11 +65,11 @@ class ZeroShotStudy(Study):
 
     @cached_property
     def encoder(self) -> ClipEncoder:
-        return ClipEncoder(self.parameters.encoder, self.device, self.parameters.fast)
+        return ClipEncoder(self.parameters.encoder, self.device, self.parameters.fast, CENTRE)
 
     @cached_property
     def second(self) -> DinoEncoder:
-        return DinoEncoder(device=self.device, fast=self.parameters.fast)
+        return DinoEncoder(device=self.device, fast=self.parameters.fast, reading=CENTRE)
 
     @property
     def second_identity(self) -> dict[str, Any]:
