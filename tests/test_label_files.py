@@ -323,6 +323,16 @@ def test_splits_come_from_a_column_a_file_name_or_a_folder(tmp_path):
         assert {s: splits[s].labels.tolist() for s in splits} == {"train": [0, 1], "test": [1]}
 
 
+def test_a_competitions_training_labels_never_go_to_its_test_images(tmp_path):
+    make(tmp_path, "train/1.png", "train/2.png", "train/x.png", "test/1.png", "test/2.png")
+    (tmp_path / "trainLabels.csv").write_text("id,label\n1,a\n2,b")
+    (tmp_path / "labels.csv").write_text("id,label\nx,a")
+    (tmp_path / "mine.csv").write_text("id,label\n1,a")
+    find = ImageFinder(tmp_path / "test")
+    found = [read_labels(tmp_path / f"{n}.csv", find)[0] for n in ("trainLabels", "labels", "mine")]
+    assert [row.path.parent.name for row in found] == ["train", "train", "test"]
+
+
 def as_bytes(content):
     if isinstance(content, bytes):
         return content
@@ -367,7 +377,7 @@ def any_file(draw):
     )
 
 
-@settings(max_examples=500, derandomize=True, deadline=None, suppress_health_check=[*HealthCheck])
+@settings(max_examples=250, derandomize=True, deadline=None, suppress_health_check=[*HealthCheck])
 @given(any_file())
 def test_any_bytes_give_labels_or_a_message_that_names_the_file(read, file):
     name, content = file

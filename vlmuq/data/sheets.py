@@ -231,9 +231,9 @@ def read_columns(path: str | Path, *columns: Sequence[str]) -> list[tuple[str, l
     return [(table.where(line), [cells[i].strip() for i in places]) for line, cells in table.rows]
 
 # %% ../../nbs/internals/data/09_sheets.ipynb #d5b6dc2f
-def name_within(folder: str | Path, path: Path) -> str:
+def name_within(folder: Path, path: Path) -> str:
     "A file's path from `folder`, as text. Bytes that are not UTF-8 are spelt out."
-    inside = "/".join(path.parts[len(Path(folder).parts) :])
+    inside = "/".join(path.parts[len(folder.parts) :])
     return inside.encode(errors="backslashreplace").decode()
 
 
@@ -250,7 +250,7 @@ class ImageFinder:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.files = {name_within(folder, path): path for path in list_images(folder)}
+        self.files = {name_within(self.folder, path): path for path in list_images(folder)}
         self._above = folders_of(self.folder.absolute().as_posix())
         self._indexes: dict[Spelling, dict[str, list[str]]] = {}
         self._groups: dict[tuple[int, int], dict[tuple[str, ...], list[str]]] = {}
