@@ -93,6 +93,8 @@ TABLES = {
     "comments": "# by Ann, Bo, Cy\npath,label\n# checked, twice, too\na17.jpg,ok\nmy pump.jpg,dent",
     "more columns": "path,site,label,category\na17.jpg,A,ok,pump\nmy pump.jpg,B,dent,valve",
     "Roboflow": "filename, dent, ok, Unlabeled\na17, 0, 1, 0\nmy pump, 1, 0, 0\nx, 0, 0, 1",
+    "one-hot": "id,ok,dent\na17,1.0e+00,0.0e+00\nmy pump,0,1\nTotal,7,7",
+    "gaps": "path,label\na17.jpg,ok\nmy pump.jpg,dent\na17.jpg,#N/A\na17.jpg,NaN",
     "Vertex AI": "test,gs://b/a17.jpg,ok\ngs://b/x.jpg\ngs://b/my pump.jpg,dent",
     "spaces": "a17.jpg ok\nsub/my pump.jpg dent",
     "lists": 'image,labels\na17.jpg,[\'ok\']\nmy pump.jpg,"[""dent""]"',
@@ -143,6 +145,7 @@ EXPORTS = {
     },
     "fiftyone.json": {"classes": ["dent", "ok"], "labels": {"a17": 1, "my pump": 0, "x": None}},
     "create-ml.json": [{"image": image, "annotations": [name]} for image, name in PAIR.items()],
+    "array.jsonl": [{"image": image, "label": name} for image, name in PAIR.items()],
     "by-image.json": PAIR,
     "by-class.json": {name: [image] for image, name in PAIR.items()},
 }

@@ -17,12 +17,11 @@ from .file_names import SPLIT_NAMES
 from .images import is_image_name
 from .sheets import IMAGE_COLUMN, Table, column_key
 
-# %% ../../nbs/internals/data/23_label_columns.ipynb #59f93f89
+# %% ../../nbs/internals/data/23_label_columns.ipynb #39fed474
 _SAMPLE = 2000  # rows, spread over the file, by which a column is judged
-_NUMBER = re.compile(r"-?\d+([.,]\d+)?([eE][-+]?\d+)?")
-_BITS = {"": False, "0": False, "0.0": False, "0,0": False, "false": False} | dict.fromkeys(
-    ("1", "1.0", "1,0", "true", "x"), True
-)
+_NUMBER = re.compile(r"-?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
+_YES = re.compile(r"(?i)1([.,]0*)?(e\+?0+)?|true|x")
+_BIT = re.compile(rf"{_YES.pattern}|0([.,]0*)?(e\+?0+)?|false")
 _LABEL = re.compile("label|class|categor|target|choice|^tags?$|truth")
 _CORRECTION = re.compile("correct|fix|final|new|true|actual|revis")
 _SPLIT_COLUMN = ("split", "subset", "set", "dataset", "partition", "usage", "mluse")
@@ -31,7 +30,8 @@ _BOOKKEEPING = re.compile(
     r"|id|u?uid|index|unnamed\d+|row|(annotation|task|user|patient)id|(annotator|labell?er|reviewer)"
     r"|(created|updated|completed|labell?ed)(at|by|on)|leadtime|agreement|date|time|timestamp"
     r"|(image|img)?(width|height|size|url)|notes?|comments?|remarks?|caption|licen[cs]e|k?fold"
-    r"|folder|directory|isvalid|confirmed|(label)?(confidence|score)|pred.*|suggest.*|labelnext"
+    r"|folder|directory|isvalid|confirmed|(label)?(confidence|score)|pred.*|suggest.*"
+    r"|labelnext|probability|review|audit.*|doubt|model(label)?"
 )
 
 
@@ -172,7 +172,7 @@ def _likeliest(columns: list[_Column]) -> list[_Column]:
 
 
 def _one_hot(columns: list[_Column], others: list[_Column]) -> list[_Column]:
-    bits = [c for c in others if c.values and all(value.casefold() in _BITS for value in c.values)]
+    bits = [c for c in others if c.values and all(map(_BIT.fullmatch, c.values))]
     classes = [column for column in columns if column in bits]
     if len(classes) < 2 or any(c.key in ("label", "class", "target") for c in columns):
         return []
@@ -214,4 +214,4 @@ def label_columns_of(table: Table, image: int, asked: str | None = None) -> Labe
 
 def is_set(cell: str) -> bool:
     "Whether a cell of a one-hot column says yes."
-    return _BITS[cell.strip().casefold()]
+    return bool(_YES.fullmatch(cell.strip()))

@@ -20,8 +20,8 @@ from .sheets import Table, read_table, read_text
 type _Record = dict[str, Any]
 
 
-def _answers(pairs: Iterable[tuple[str, Any]]) -> _Record:
-    "All answers to each question. A lone question is the label, whatever its name."
+def _answers(pairs: Iterable[tuple[Any, Any]]) -> _Record:
+    "All answers to each question."
     answers = defaultdict(list)
     for question, answer in pairs:
         answers[question].append(answer)
@@ -82,7 +82,7 @@ def _record(item: Any) -> _Record:
             return {"image": image, "label": label}
     return {**item}
 
-# %% ../../nbs/internals/data/22_label_exports.ipynb #00e749e7
+# %% ../../nbs/internals/data/22_label_exports.ipynb #da8a23d8
 def _coco(document: _Record) -> Iterator[_Record]:
     names = {category["id"]: category["name"] for category in document["categories"]}
     labels = _answers((a["image_id"], names[a["category_id"]]) for a in document["annotations"])
@@ -124,9 +124,10 @@ def _records(document: Any) -> Iterable[_Record]:
 
 def _json_records(path: Path) -> Iterable[_Record]:
     text = read_text(path)
-    if re.match(r"\s*\{.*\}\s*\n\s*\{", text) or path.suffix.lower() in (".jsonl", ".ndjson"):
-        # A line each, padded so that an error still names its line.
-        text = "[" + re.sub(r"\}(?=[ \t\r]*\n\s*\{)", "},", text) + "]"
+    if re.match(r"\s*\{.*\}[ \t]*[\r\n]\s*\{", text) or (
+        path.suffix.lower() != ".json" and text.lstrip().startswith("{")
+    ):  # one on each line: made a list in place, so that an error still names its line
+        text = "[" + re.sub(r"\}(?=[ \t]*[\r\n]\s*\{)", "},", text) + "]"
     return _records(json.loads(text))
 
 
@@ -152,13 +153,13 @@ def _names(value: Any) -> list[str]:
 
 
 def labels_in(cell: str) -> list[str]:
-    "The labels that a cell lists: one, unless it is JSON, a Python list, or has ; or | in it."
+    "The labels that a cell lists: as JSON, as a Python list, with ; or |, or line by line."
     if cell.startswith(("[", "{")) and cell.endswith(("]", "}")):
         try:
             return _names(json.loads(cell if '"' in cell else cell.replace("'", '"')))
         except ValueError, RecursionError:
             cell = ";".join(cell.strip("[]{}").split(","))
-    return [*dict.fromkeys(filter(None, map(str.strip, re.split("[;|]", cell))))]
+    return [*dict.fromkeys(filter(None, map(str.strip, re.split("[;|\n]", cell))))]
 
 
 def _cell(value: Any) -> str:

@@ -32,7 +32,7 @@ def is_triage_sheet(path: str | Path) -> bool:
 
 
 def refuse_cut_sheet(table: Table) -> None:
-    "Raise if the column `label` holds a model's guesses, with nothing to tell a person's by."
+    "Raise if the table holds a model's guesses, with nothing to tell a person's by."
     ours = _OURS + _OURS_BESIDE_PATH * (table.column("path") is not None)
     if table.column("confirmed") is None and (telltale := table.column(*ours)) is not None:
         raise ValueError(
@@ -189,7 +189,7 @@ def read_labels(
         raise ValueError(f"The labels {source} are not a file or a folder.")
     labels = list[Label]()
     for table in _tables(path):
-        if table.column("label") is not None and class_key(label_column or "label") == "label":
+        if class_key(label_column or "label") == "label":
             refuse_cut_sheet(table)
         split = split_named(table.path.parent.name) if table.path != path else None
         found = _from_table(LabelRows(table, find, label_column, image_column))

@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Container, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -77,6 +78,17 @@ def _locator_for(table: Table, find: ImageFinder) -> _Locator:
     )
 
 # %% ../../nbs/internals/data/24_label_rows.ipynb #b39aedb2
+_GAP = re.compile(r"#N/A|#[A-Z/0]+[!?]|NaN|nan|NULL|<NA>")  # how programs write a missing value
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum|summe|gesamt")
+
+
+def _without_total(table: Table) -> Table:
+    first, *others = (cell.strip() for cell in table.rows[-1][1])
+    if len(table.rows) > 1 and _TOTAL.fullmatch(first) and not any(map(is_image_name, others)):
+        return replace(table, rows=table.rows[:-1])
+    return table
+
+
 def _aligned(table: Table) -> Table:
     "Vertex AI's rows may or may not start with a split, and may end in several labels."
     if any(table.header) or not any(c[1].startswith("gs://") for _, c in table.rows if len(c) > 1):
@@ -101,7 +113,7 @@ class LabelRows:
     ) -> None:
         if not (table.rows and table.header):
             raise ValueError(f"{table.path} has no rows of labels.")
-        table = _aligned(table)
+        table = _aligned(_without_total(table))
         self.locate = _locator_for(table, find)
         self.image_column = image_column_of(table, self._candidates, image_column)
         if self._candidates(table.header[self.image_column]):  # it only looked like a header
@@ -120,7 +132,7 @@ class LabelRows:
         names = labels_in(from_cell(cell.strip()))
         if len(names) == 1 and self._numbers:
             names = [self._numbers.get(number, number) for number in names[0].split()]
-        return [name for name in names if class_key(name) not in UNLABELLED]
+        return [n for n in names if class_key(n) not in UNLABELLED and not _GAP.fullmatch(n)]
 
     def names(self, line: int, cells: list[str]) -> list[str]:
         "The labels that a person gave in this row."

@@ -8,6 +8,7 @@ __all__ = ['Seed', 'Parameters', 'unknown', 'parse', 'common', 'read_file', 'com
 # %% ../../../nbs/internals/experiments/runs/01_parameters.ipynb #92f637e7
 import difflib
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -37,7 +38,7 @@ class Parameters(BaseModel):
     model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
 
     dataset: str = Field(
-        "demo", description="a built-in name, an npz file or a folder of class folders"
+        "demo", description="a built-in name, class folders, a label file or an npz file"
     )
     study: str = Field(
         "function_space",
@@ -170,10 +171,27 @@ def common(values: Mapping[str, Any]) -> Parameters:
     return parse({name: values[name] for name in Parameters.model_fields if name in values})
 
 
+class _AsTyped(yaml.SafeLoader):
+    "YAML reads 2024_05 and 010 as other numbers, and 2024-05-01 as a date. Here they stay text."
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if node.tag.endswith(":timestamp"):
+            return node.value
+        value = super().construct_object(node, deep)
+        changed = isinstance(value, int | float) and str(value).lower() != node.value.lower()
+        return node.value if changed else value
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        for name, count in Counter(str(key.value) for key, _ in node.value).items():
+            if count > 1:
+                raise yaml.YAMLError(f"{name} is given {count} times.")
+        return super().construct_mapping(node, deep)
+
+
 def read_file(path: str | Path) -> dict[str, Any]:
     "The values in a YAML parameter file."
     try:
-        values = yaml.safe_load(Path(path).read_bytes())
+        values = yaml.load(Path(path).read_bytes(), _AsTyped)
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(values, dict):
