@@ -80,5 +80,6 @@ reproduce: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.labels
 	$(BIN)/python -m benchmarks.laplace
 	$(BIN)/python -m benchmarks.encoding

@@ -9,7 +9,7 @@ from PIL import Image
 
 from vlmuq.data.datasets import load_dataset
 from vlmuq.data.images import image_digest
-from vlmuq.data.label_files import is_triage_sheet, read_labels
+from vlmuq.data.label_files import classes_of, is_triage_sheet, read_labels
 from vlmuq.data.sheets import ImageFinder
 
 PAIR = {"a17.jpg": "ok", "sub/my pump.jpg": "dent"}
@@ -299,6 +299,14 @@ def test_two_folders_that_would_merge_are_refused(tmp_path, photos):
     for reader in (load_dataset, lambda folder: read_labels(folder, ImageFinder(photos))):
         with pytest.raises(ValueError, match="'SeaLake' and 'sea lake' would be one class"):
             reader(tmp_path / "sorted")
+
+
+def test_a_small_folder_is_a_class_whatever_its_name(tmp_path, photos):
+    make(
+        tmp_path / "sorted", *(f"glass/{n}.png" for n in range(30)), "glasses/1.png", "other/1.png"
+    )
+    labels = read_labels(tmp_path / "sorted", ImageFinder(photos))
+    assert classes_of(labels) == ["glass", "glasses", "other"]
 
 
 def test_a_sheet_as_a_data_set(tmp_path):

@@ -107,8 +107,8 @@ def class_indices(
     return [index[name] for name in names]
 
 # %% ../../nbs/internals/data/20_class_names.ipynb #58a38e84
-def _check_for_slips(counts: Counter[str], spellings: dict[str, str]) -> None:
-    for key in sorted(spellings, key=counts.__getitem__)[:200]:
+def _check_for_slips(counts: Counter[str], spellings: dict[str, str], doubtful: set[str]) -> None:
+    for key in sorted(doubtful & spellings.keys(), key=lambda key: (counts[key], key))[:200]:
         common = [other for other in spellings if counts[other] >= max(10, 5 * counts[key])]
         if (near := _nearest(key, common)) and (counts[key] <= 3 or _is_plural(key, near)):
             raise ValueError(
@@ -118,16 +118,20 @@ def _check_for_slips(counts: Counter[str], spellings: dict[str, str]) -> None:
             )
 
 
-def classes_among(names: Iterable[str]) -> list[str]:
+def classes_among(
+    names: Iterable[str],
+    certain: Iterable[str] = (),  # those of them that are classes, however rare
+) -> list[str]:
     "The classes that these labels speak of, in a fixed order."
     spellings, counts = dict[str, str](), Counter[str]()
     for name, count in sorted(Counter(names).items(), key=lambda item: (-item[1], item[0])):
         spellings.setdefault(class_key(name), unicodedata.normalize("NFC", name).strip())
         counts[class_key(name)] += count
+    doubtful = counts.keys() - set(map(class_key, certain))
     for key in spellings.keys() & _ANSWERS:
-        if key in _PHRASES or 20 * counts[key] < counts.total():
+        if key in _PHRASES or (key in doubtful and 20 * counts[key] < counts.total()):
             del spellings[key]
-    _check_for_slips(counts, spellings)
+    _check_for_slips(counts, spellings, doubtful)
     return [spellings[key] for key in sorted(spellings)]
 
 

@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .class_names import class_indices, classes_among
+from .class_names import class_indices
 from .downloads import DOWNLOADS, download
-from .label_files import exported_files, read_labels
+from .label_files import classes_of, exported_files, read_labels
 from .layouts import Dataset, Split, dataset_of, read_folder, read_npz
 from .progress import say
 from .sheets import ImageFinder
@@ -70,7 +70,7 @@ def locate(source: str | Path) -> Callable[[], Path]:
 def _read_labelled(source: Path, name: str) -> Dataset:
     labels = read_labels(source, ImageFinder(source if source.is_dir() else source.parent))
     written = [label.name for label in labels]
-    classes = classes_among(written)
+    classes = classes_of(labels)
     indices = class_indices(written, classes)
     kept = [row._replace(name=classes[i]) for row, i in zip(labels, indices, strict=True) if i >= 0]
     if others := sorted({text for text, i in zip(written, indices, strict=True) if i < 0}):

@@ -319,7 +319,7 @@ def is_hidden(name: str) -> bool:
 
 def is_image_name(name: str) -> bool:
     "Whether a file of this name is meant to be an image."
-    return Path(name).suffix.lower() in _SUFFIXES
+    return name[name.rfind(".") :].lower() in _SUFFIXES
 
 
 def _is_image(path: Path) -> bool:
@@ -363,7 +363,7 @@ def list_files(folder: str | Path) -> Listing:
                 (found.images if _is_image(path) else found.others).append(path)
             elif is_image_name(name) and not name.startswith("._"):
                 found.others.append(path)
-    return Listing(sorted(found.images), sorted(found.others))
+    return Listing(*(sorted(paths, key=lambda path: path.parts) for paths in found))
 
 
 def list_images(folder: str | Path) -> list[Path]:

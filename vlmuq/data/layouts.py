@@ -142,6 +142,7 @@ class Label(NamedTuple):
     name: str  # as written
     where: str  # for messages
     split: str | None = None
+    from_folder: bool = False
 
 
 def split_roots(folder: Path) -> dict[Path, str]:
@@ -170,7 +171,7 @@ def class_folder_labels(folder: Path) -> tuple[list[Label], list[Path]]:
         check_distinct(sorted(classes), f"The folders of {root}")
         for file, name in named.items():
             if name in classes:
-                labels.append(Label(file, name, str(file), None if split == "all" else split))
+                labels.append(Label(file, name, str(file), None if split == "all" else split, True))
             else:
                 loose.append(file)
     return labels, loose
@@ -195,7 +196,7 @@ def dataset_of(labels: Sequence[Label], name: str, problems: list[str], if_empty
     firsts: dict[tuple[str, str], Path] = {}
     grey, sides = True, set[int]()
     with progress(f"Checking {name}", len(labels), "file") as bar:
-        for file, label, _, split in labels:
+        for file, label, _, split, _ in labels:
             bar.update()
             try:
                 image = read_image(file, at_least=128)

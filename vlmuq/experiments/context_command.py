@@ -36,7 +36,8 @@ def _splits(source: str | Path, train_fraction: float) -> tuple[Dataset, Split, 
             > 1
         )
     else:
-        labelled = any(name.endswith("_labels") for name in read_arrays(path))
+        is_label_file = path.suffix.lower() != ".npz"
+        labelled = is_label_file or any(name.endswith("_labels") for name in read_arrays(path))
     dataset = load_dataset(source, labelled)
     if labelled and len(dataset.class_names) > 1:
         train, *held_out = partition(dataset, train_fraction)
