@@ -4,11 +4,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.base import clone
+from sklearn.model_selection import cross_val_predict
 from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
 
 from vlmuq.context.recombine import recombine
 from vlmuq.data.context_set import ContextSet
 from vlmuq.function_space.classifier import Classifier
+from vlmuq.function_space.gfsvi import Gfsvi
+from vlmuq.function_space.mean_field import Mfvi
 from vlmuq.function_space.methods import Map, McDropout, Task, VlmFsEb
 from vlmuq.function_space.networks import CheapDropout, build_network
 from vlmuq.function_space.prediction import sample_probabilities
@@ -201,7 +206,7 @@ def test_divergence_is_an_error():
             ),
             "2 classes",
         ),
-        (lambda: Classifier(Map()).fit(IMAGES / 255, LABELS), "uint8"),
+        (lambda: Classifier(Map()).fit(IMAGES / 2, LABELS), "must lie in"),
         (lambda: Classifier(Map()).fit(IMAGES, LABELS[1:]), "one label for each"),
         (lambda: Classifier(Map()).fit(IMAGES[::2], LABELS[::2]), "two classes"),
         (lambda: Classifier(Map()).fit(IMAGES, [None, *LABELS[1:]]), "none missing"),
@@ -243,3 +248,46 @@ def test_a_large_context_pool_gives_distinct_rows_that_follow_the_seed():
     method = VlmFsEb(ContextSet(np.zeros((150_000, 5, 5), np.uint8), np.ones((150_000, 1))))
     first, again = (method._draw(3, torch.Generator().manual_seed(0))[0] for _ in range(2))
     assert torch.equal(first, again) and len(first.unique()) == 96 and first.max() > 100_000
+
+
+@pytest.mark.parametrize(
+    ("method", "network"),
+    [(McDropout(), None), (McDropout(), OwnNetwork()), (Mfvi(), None), (Gfsvi(), None)],
+)
+def test_an_image_gets_the_same_answer_in_any_company(method, network):
+    model = Classifier(method, network, protocol=Protocol(1)).fit(IMAGES, LABELS)
+    together = model.sample_proba(np.concatenate([IMAGES, IMAGES[::-1]]))
+    for row in (0, 5):
+        alone = model.sample_proba(Image.fromarray(IMAGES[row]))[:, 0]
+        torch.testing.assert_close(
+            together[:, [row, -1 - row]], torch.stack([alone] * 2, 1), atol=1e-6, rtol=0
+        )
+    assert not torch.equal(together[0], together[1])
+
+
+def test_scikit_learn_can_clone_and_cross_validate(context):
+    model = clone(Classifier(VlmFsEb(context, 0.1))).set_params(protocol=SHORT)
+    assert (cross_val_predict(model, IMAGES, LABELS, cv=2) == LABELS).mean() > 0.9
+    photos = [*map(Image.fromarray, IMAGES)]
+    p = cross_val_predict(model, photos, LABELS, cv=2, method="predict_proba")
+    assert (p.argmax(1) == (LABELS == "light")).mean() > 0.9
+
+
+def test_every_form_of_training_data_gives_one_model(tmp_path):
+    order = np.argsort(LABELS, kind="stable")
+    images, labels = IMAGES[order], LABELS[order]
+    paths = [tmp_path / label / f"{n:02}.png" for n, label in enumerate(labels)]
+    for path, image in zip(paths, images, strict=True):
+        path.parent.mkdir(exist_ok=True)
+        Image.fromarray(image).save(path)
+    data = TensorDataset(torch.from_numpy(images)[:, None] / 255, torch.arange(80) // 40)
+    forms = [(images, labels), (paths, labels), (tmp_path,), (data,), (DataLoader(data, 7, True),)]
+    first, *others = (Classifier(protocol=Protocol(1)).fit(*f).predict_proba(images) for f in forms)
+    assert all(np.array_equal(first, other) for other in others)
+    with pytest.raises(ValueError, match="needs labels"):
+        Classifier().fit(images)
+
+
+def test_float_pixels_are_not_scaled_twice():
+    with pytest.raises(ValueError, match="uint8"):
+        sample_probabilities(build_network("small", (8, 8, 1), 2), torch.rand(2, 8, 8, 1), 2)

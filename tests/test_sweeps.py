@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ import torch
 from matplotlib.colors import to_hex
 from sklearn.metrics import roc_auc_score
 
+from vlmuq.data import devices
 from vlmuq.data.corruptions import KINDS, corrupt
 from vlmuq.experiments.run import run
 from vlmuq.experiments.runs import jobs
@@ -172,6 +174,49 @@ def test_a_job_that_always_dies_is_named(monkeypatch):
         jobs.run_jobs({"a": len, "b": len}, "cpu", workers=2)
 
 
+def test_a_script_without_the_main_guard_is_told_so(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from vlmuq.experiments.runs.jobs import run_jobs\nrun_jobs({'a': len}, 'cpu', workers=2)"
+    )
+    said = subprocess.run([sys.executable, script], capture_output=True, text=True).stderr
+    assert "__main__" in said.splitlines()[-1] and "Starting again" not in said
+
+
+@pytest.mark.parametrize(
+    ("time", "minutes"),
+    [("90", 90), ("1:30", 2), ("02:00:00", 120), ("1-12", 2160), ("1-0:5", 1445), ("0-1:1:1", 62)],
+)
+def test_slurm_settings(time, minutes):
+    settings = jobs._slurm_settings(f"slurm:partition=gpu,long, time={time},exclude=n[1,3]", "cpu")
+    assert settings == {
+        "job_name": "vlmuq",
+        "partition": "gpu,long",
+        "time": minutes,
+        "exclude": "n[1,3]",
+        "cpus_per_task": 4,
+        "srun_args": ["--cpus-per-task=4"],
+    }
+
+
+@pytest.mark.parametrize("settings", ["gpu", "time=2h", "time="])
+def test_unreadable_slurm_settings(settings):
+    with pytest.raises(ValueError, match="Slurm's"):
+        jobs._slurm_settings(f"slurm:{settings}", "cpu")
+
+
+def test_a_gpu_that_cannot_compute_is_not_used(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=RuntimeError("no kernel image\nmore")))
+    monkeypatch.setattr(devices, "say", said := Mock())
+    assert devices._default_device.__wrapped__() == "cpu"
+    assert said.call_args[0][0].endswith("no kernel image")
+    with pytest.raises(ValueError, match="no kernel image"):
+        devices.present_device("cuda")
+    with pytest.raises(ValueError, match="Macs use cpu"):
+        devices.best_device("mps")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
@@ -227,12 +272,18 @@ def slurm(tmp_path, monkeypatch):
 def test_a_sweep_gives_one_table_wherever_it_runs(tiny, slurm, tmp_path):
     values = tiny | {"budget": "standard", "seeds": 2, "methods": "vlm_fs_eb"}
     here = run(**values).table
-    assert run(**values | {"out_dir": tmp_path / "on_slurm"}, cluster="slurm:time=5").table == here
+    assert (
+        run(
+            **values | {"out_dir": tmp_path / "on_slurm"},
+            cluster="slurm:time=00:05:00,cpus_per_task=1",
+        ).table
+        == here
+    )
     assert run(**values, force=True, workers=2).table == here
     cut_off = {
         "a": partial(killed_once, tmp_path / "a"),
         "b": partial(timed_out_once, tmp_path / "b"),
     }
     assert jobs.run_jobs(
-        cut_off, "cpu", "slurm:time=1,signal_delay_s=1", logs=tmp_path / "logs"
+        cut_off, "cpu", "slurm:time=1,cpus_per_task=1,signal_delay_s=1", logs=tmp_path / "logs"
     ) == {"a": "cpu", "b": "cpu"}

@@ -21,7 +21,7 @@ from .cases import Cases, FailurePredictor
 from .heads import Effort, Rescale, check_errors, jittered, train_head
 from .mixture import Mixture, Moments, expectation_maximisation
 from ..stats.gaussian_classes import folds_by_class
-from ..stats.metrics import Floats, auroc
+from ..stats.metrics import Floats, auroc, entropy
 
 # %% ../../nbs/6_failure/06_evidence_gate.ipynb #26c3c335
 def _clusters(x: Tensor, k: int, seed: int) -> Tensor:
@@ -141,7 +141,7 @@ class EvidenceGate(FailurePredictor):
             logits = a * f + (
                 omega * (cases.probabilities @ self.stands_for_.T + 1e-300).log() if omega else 0
             )
-        ambiguity = torch.special.entr(logits.softmax(1)).sum(1)
+        ambiguity = entropy(logits.softmax(1))
         return torch.stack([-f.logsumexp(1), (ambiguity + 1e-3).log()], 1)
 
     def evidence(self, f: Tensor, cases: Cases) -> Tensor:

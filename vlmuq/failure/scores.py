@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .cases import Cases, FailurePredictor
 from ..stats.gaussian_classes import folds_by_class
-from ..stats.metrics import Floats, auroc
+from ..stats.metrics import Floats, auroc, entropy
 from ..stats.pooling import fit_weights
 
 # %% ../../nbs/6_failure/02_scores.ipynb #fb5084f0
@@ -33,7 +33,7 @@ class ScaledMcm(Mcm):
 
 class Entropy(FailurePredictor):
     def risk(self, cases: Cases) -> Floats:
-        risks: Floats = torch.special.entr(cases.probabilities).sum(1).numpy()
+        risks: Floats = entropy(cases.probabilities).numpy()
         return risks
 
 

@@ -7,19 +7,21 @@ __all__ = ['METHODS', 'default_network', 'Classifier']
 
 # %% ../../nbs/internals/function_space/02_classifier.ipynb #7a3d1b15
 import copy
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from ..data.devices import best_device
-from ..data.images import Pixels, as_stack, to_pixels
-from ..data.inputs import as_images
-from ..data.layouts import as_labels
+from ..data.devices import present_device, seeded
+from ..data.images import Pixels, to_pixels
+from ..data.inputs import Images, as_examples, as_images, as_pixels
 from ..data.memory import reusing_memory
 from ..data.partition import draw_by_class
 from ..data.storage import load_tensors, save_tensors
@@ -27,10 +29,14 @@ from .gfsvi import Gfsvi
 from .mean_field import FsEb, Mfvi
 from .methods import Map, McDropout, Method, Task, VlmFsEb, as_inputs, resident
 from .networks import Standardise, build_network
-from .prediction import ood_scores, sample_probabilities
-from .training import Epoch, Protocol, Trainer, seeded
+from vlmuq.function_space.prediction import (
+    ood_scores,
+    repeatable_probabilities,
+    sample_probabilities,
+)
+from .training import Epoch, Protocol, Trainer
 
-# %% ../../nbs/internals/function_space/02_classifier.ipynb #2ca368f1
+# %% ../../nbs/internals/function_space/02_classifier.ipynb #86397e80
 METHODS: dict[str, type[Method]] = {
     method.name: method for method in (VlmFsEb, FsEb, Gfsvi, McDropout, Mfvi, Map)
 }
@@ -41,40 +47,85 @@ def default_network(channels: int) -> str:
     return "small" if channels == 1 else "deep"
 
 
-class Classifier:
-    "An image classifier trained by one of `METHODS`. Images are uint8, (N, H, W) or (N, H, W, 3)."
+def _stored_method(
+    header: Mapping[str, Any], kind: type[Method] | None, path: str | Path
+) -> Method:
+    if kind := kind or METHODS.get(header["method"]):
+        return kind(**header["hyperparameters"])
+    if not header.get("predicts_as"):
+        raise ValueError(
+            f"{path} was trained by a method of your own, {header['method']}: pass its class as "
+            "`method` to Classifier.load."
+        )
+    return METHODS[header["predicts_as"]]()
+
+
+def _predicts_as(method: Method) -> str | None:
+    "The built-in method with the same kind of weights, which is all that prediction needs."
+    traits = type(method).with_weights, method.stochastic
+    alike = (k for k in (McDropout, Map, Mfvi, Gfsvi) if (k.with_weights, k.stochastic) == traits)
+    return next((kind.name for kind in alike), None)
+
+
+def _check_network(network: nn.Module, method: Method, task: Task) -> None:
+    "Spoils the weights of `network`."
+    with seeded(task.images.device, 0), torch.no_grad():
+        for weight in network.parameters():  # a layer that starts at zero would hide the dropout
+            weight.add_(0.01 * torch.randn_like(weight))
+        samples = sample_probabilities(network, task.images[:32], passes=2)
+    if method.stochastic and torch.equal(*samples):
+        raise ValueError(f"{method.name} needs a network with dropout: its passes all agree.")
+    if samples.shape[2:] != (task.n_classes,):
+        raise ValueError(
+            f"The network gives logits shaped {tuple(samples.shape[2:])} for an image, and "
+            f"the labels have {task.n_classes} classes."
+        )
+
+
+def _labelled(images: Any, labels: Any = None) -> tuple[Images, NDArray[Any]]:
+    listed, names = as_examples(images, labels)
+    if names is None:
+        raise ValueError("Training needs labels: give them, class folders or a labelled data set.")
+    return listed, names
+
+# %% ../../nbs/internals/function_space/02_classifier.ipynb #bb3438a4
+class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    "A small network trained by one of `METHODS`, as a scikit-learn classifier of images."
 
     def __init__(
         self,
-        method: Method,
+        method: Method | None = None,  # by default MC dropout, which needs no context set
         network: str | nn.Module | None = None,  # small, deep, or your own, which is copied
         *,
-        protocol: Protocol | None = None,
+        protocol: Protocol | None = None,  # by default the paper's
+        image_size: int | None = None,  # by default an array's own, and 32 for photos
         dropout: float | None = None,  # for the built-in networks
         passes: int = 10,  # MC passes in prediction
         seed: int = 0,
         device: str | None = None,
     ) -> None:
-        if not isinstance(method, Method):
+        self.method, self.network, self.protocol = method, network, protocol
+        self.image_size, self.dropout, self.passes = image_size, dropout, passes
+        self.seed, self.device = seed, device
+
+    def _resolve(self) -> None:
+        self.method_, self.protocol_ = self.method or McDropout(), self.protocol or Protocol()
+        if not isinstance(self.method_, Method):
             raise TypeError("method must be an object such as McDropout() or VlmFsEb(context).")
-        if passes < 1:
+        if self.passes < 1:
             raise ValueError("passes must be at least 1.")
-        self.method, self.network, self.protocol = method, network, protocol or Protocol()
-        self.dropout, self.passes, self.seed = dropout, passes, seed
-        self.device = torch.device(best_device(device))
+        self.device_ = torch.device(present_device(self.device))
 
     def _new_network(self) -> nn.Module:
         if isinstance(self.network, nn.Module):
-            return self.method.with_weights(copy.deepcopy(self.network)).to(self.device)
+            return self.method_.with_weights(copy.deepcopy(self.network)).to(self.device_)
         name = self.network or default_network(self.image_shape_[-1])
         with seeded(torch.device("cpu"), self.seed):
             network = build_network(name, self.image_shape_, len(self.classes_), self.dropout)
-        return self.method.with_weights(network).to(self.device)
+        return self.method_.with_weights(network).to(self.device_)
 
     def _pixels(self, images: Any) -> Pixels:
         height, width, channels = self.image_shape_
-        if isinstance(images, str | Path) or not len(images):
-            raise ValueError("Expected a stack or list of images, with at least one in it.")
         images = as_images(images)
         if isinstance(images, np.ndarray) and images.shape[1:] == self.image_shape_:
             return images
@@ -82,68 +133,56 @@ class Classifier:
             raise ValueError(f"This classifier takes arrays of {height} x {width} x {channels}.")
         return to_pixels(images, height, channels)
 
-    def _task(self, images: Any, labels: ArrayLike) -> Task:
-        pixels = self._pixels(images)
-        names = as_labels(labels, len(pixels), "The labels")
+    def _task(self, images: Images, names: NDArray[Any]) -> Task:
         if unseen := set(names.tolist()) - set(self.classes_.tolist()):
             raise ValueError(f"These validation labels are not in the training data: {unseen}.")
-        indices = torch.from_numpy(self.classes_.searchsorted(names)).to(self.device)
-        return Task(resident(pixels, self.device), indices, len(self.classes_))
-
-    def _check_network(self, task: Task) -> None:
-        probe = self._new_network()
-        with seeded(self.device, self.seed), torch.no_grad():
-            for weight in probe.parameters():  # a layer that starts at zero would hide the dropout
-                weight.add_(0.01 * torch.randn_like(weight))
-            samples = sample_probabilities(probe, task.images[:32], passes=2)
-        if self.method.stochastic and torch.equal(*samples):
-            raise ValueError(
-                f"{self.method.name} needs a network with dropout: its passes all agree."
-            )
-        if samples.shape[2:] != (task.n_classes,):
-            raise ValueError(
-                f"The network gives logits shaped {tuple(samples.shape[2:])} for an image, and "
-                f"the labels have {task.n_classes} classes."
-            )
+        indices = torch.from_numpy(self.classes_.searchsorted(names)).to(self.device_)
+        return Task(resident(self._pixels(images), self.device_), indices, len(self.classes_))
 
     def fit(
         self,
-        images: ArrayLike,
-        labels: ArrayLike,  # numbers or names
-        validation: tuple[ArrayLike, ArrayLike] | None = None,  # by default, a tenth of each class
+        images: Any,  # paths, a folder, Pillow images, arrays, a Dataset or a DataLoader
+        labels: ArrayLike | None = None,  # numbers or names; by default, those of the images
+        validation: Any = None,  # (images, labels), or labelled images; by default a tenth
         checkpoint: str | Path | None = None,  # written every epoch, and resumed if it is there
         label: str = "",  # for the progress bar
-    ) -> Classifier:
+    ) -> Self:
         "Train from the start, or from the checkpoint."
-        pixels = as_stack(np.asarray(images), "The images")
-        names = as_labels(labels, len(pixels), "The labels")
-        if validation is None:
-            held = draw_by_class(names, 0.1, self.seed, spare=1)
-            validation, pixels, names = (pixels[held], names[held]), pixels[~held], names[~held]
-        self.classes_, self.image_shape_ = np.unique(names), tuple(pixels.shape[1:])
-        if len(self.classes_) < 2 or not np.size(validation[1]):
+        self.__dict__.pop("history_", None)  # a fit that fails leaves no half-trained model in use
+        self._resolve()
+        listed, names = _labelled(images, labels)
+        pixels, self.classes_ = as_pixels(listed, self.image_size), np.unique(names)
+        held = draw_by_class(names, 0.1, self.seed, spare=1)
+        if len(self.classes_) < 2 or (validation is None and not held.any()):
             raise ValueError(
                 "Training needs at least two classes, and an image left for validation."
             )
+        if validation is None:
+            validation, pixels, names = (pixels[held], names[held]), pixels[~held], names[~held]
+        is_pair = isinstance(validation, tuple | list) and len(validation) == 2
+        self.image_shape_ = tuple(pixels.shape[1:])
+        checked_on = self._task(*(_labelled(*validation) if is_pair else _labelled(validation)))
 
         task, self.network_ = self._task(pixels, names), self._new_network()
         for layer in self.network_.modules():
             if isinstance(layer, Standardise):
                 layer.adapt(as_inputs(task.images[:: len(pixels) // 5000 + 1]))
-        self._check_network(task)
-        trainer = Trainer(self.network_, self.method, task, self.protocol, self.seed)
+        _check_network(self._new_network(), self.method_, task)
+        trainer = Trainer(self.network_, self.method_, task, self.protocol_, self.seed)
         path = None if checkpoint is None else Path(checkpoint).expanduser()
-        self.history_ = trainer.fit(self._task(*validation), path, label)
+        self.history_ = trainer.fit(checked_on, path, label)
         return self
 
+    def _check_trained(self) -> None:
+        check_is_fitted(self, "history_", msg="This classifier is not trained: call fit, or load.")
+
     def sample_proba(self, images: Any) -> Tensor:
-        "Probabilities of each pass, (passes, N, C). Takes files and other sizes too."
-        if not hasattr(self, "history_"):
-            raise ValueError("This classifier is not trained: call fit, or Classifier.load.")
-        pixels = resident(self._pixels(images), self.device)
-        passes = self.passes if self.method.stochastic else None
-        with seeded(self.device, self.seed), reusing_memory():
-            return sample_probabilities(self.network_, pixels, passes)
+        "Probabilities of each pass, (passes, N, C). Takes one image or many, of any size."
+        self._check_trained()
+        pixels = resident(self._pixels(images), self.device_)
+        passes = self.passes if self.method_.stochastic else None
+        with reusing_memory():
+            return repeatable_probabilities(self.network_, pixels, passes, self.seed)
 
     def predict_proba(self, images: Any) -> NDArray[np.float64]:
         "Mean probabilities, (N, C), with columns in the order of `classes_`."
@@ -162,13 +201,15 @@ class Classifier:
 
     def save(self, path: str | Path) -> None:
         "Write the weights and settings as a safetensors file. The context set is not included."
+        self._check_trained()
         own = isinstance(self.network, nn.Module)
         header = {
-            "method": self.method.name,
-            "hyperparameters": self.method.hyperparameters(),
+            "method": self.method_.name,
+            "predicts_as": _predicts_as(self.method_),
+            "hyperparameters": self.method_.hyperparameters(),
             "network": None if own else self.network or default_network(self.image_shape_[-1]),
-            "protocol": asdict(self.protocol),
-            "settings": {"dropout": self.dropout, "passes": self.passes, "seed": self.seed},
+            "protocol": asdict(self.protocol_),
+            "settings": {n: getattr(self, n) for n in ("image_size", "dropout", "passes", "seed")},
             "classes": self.classes_.tolist(),
             "image_shape": self.image_shape_,
             "history": self.history_,
@@ -179,28 +220,27 @@ class Classifier:
     def load(
         cls,
         path: str | Path,
-        network: nn.Module | None = None,
+        network: nn.Module | None = None,  # a file holds no code, so give your own again
         device: str | None = None,
-        method: type[Method] | None = None,
-    ) -> Classifier:
-        "Read what `save` wrote. A file holds no code, so give your own `network` again."
+        method: type[Method] | None = None,  # yours, if it has its own weights or is to train again
+    ) -> Self:
+        "Read what `save` wrote."
         weights, header = load_tensors(path, kind="classifier", version=1)
         if network is None and header["network"] is None:
             raise ValueError(
                 f"{path} was trained with a network of your own: pass it as `network`."
             )
         self = cls(
-            (method or METHODS[header["method"]])(**header["hyperparameters"]),
+            _stored_method(header, method, path),
             header["network"] or network,
             protocol=Protocol(**header["protocol"]),
             device=device,
             **header["settings"],
         )
+        self._resolve()
         self.classes_, self.image_shape_ = np.array(header["classes"]), tuple(header["image_shape"])
-        self.network_, self.history_ = (
-            self._new_network(),
-            [Epoch(*row) for row in header["history"]],
-        )
+        self.network_ = self._new_network()
+        self.history_ = [Epoch(*row) for row in header["history"]]
         try:
             self.network_.load_state_dict(weights)
         except RuntimeError as error:

@@ -37,6 +37,8 @@ def resident(images: Pixels, device: torch.device | str) -> Tensor:
 
 def as_inputs(images: Tensor) -> Tensor:
     "Resident pixels as networks take them: (n, channels, H, W), in [0, 1]."
+    if images.dtype != torch.uint8:
+        raise ValueError(f"Expected uint8 pixels, from 0 to 255; these are {images.dtype}.")
     # In torch's usual layout, since a network of the user's may flatten with `view`.
     return images.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format) / 255
 

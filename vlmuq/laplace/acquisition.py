@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..encoders.cache import Features
 from .posterior import Clouds, LayerPosterior
-from .probcosine import entropy
+from ..stats.metrics import entropy
 
 # %% ../../nbs/5_laplace/08_acquisition.ipynb #0a054fd9
 def shared_logits(

@@ -21,7 +21,7 @@ from .acquisition import bald, epig, nearest_in_pool, shared_logits
 from .curvature import infonce_curvature
 from .fitting import ClipPosterior, last_layers
 from .posterior import Factor, LayerPosterior, layer_inputs
-from .probcosine import entropy
+from ..stats.metrics import entropy
 
 # %% ../../nbs/5_laplace/09_active.ipynb #f0b9c9f3
 def shifted(images: Features, change: Tensor) -> Features:

@@ -58,7 +58,7 @@ class Parameters(BaseModel):
         None, min_length=1, description="a count (3) or a list (4,5)"
     )
     device: str | None = Field(
-        None, pattern=r"^(cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N"
+        None, pattern=r"^(cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N; Macs use cpu"
     )
     out_dir: str = Field("runs", min_length=1, description="where everything is written")
     force: bool = Field(False, description="repeat runs that already have a record")

@@ -19,22 +19,37 @@ from ...data.datasets import dataset_name
 from ...data.memory import reusing_memory
 from ...data.progress import say
 from ...data.storage import digest
-from ...encoders.clip import images_a_second
 from ..runs.defaults import as_hashed
 from ..runs.records import Record
 from ..runs.tables import bullets, markdown_table
 from ..study import Outcome
 from ..training.report import evaluate, figures, notes
 from ..training.search import PASSES, SearchingStudy
-from ..training.workbench import DEFAULT_OOD
+from ..training.workbench import DEFAULT_OOD, Workbench
 from ...function_space.classifier import Classifier
-from ...function_space.methods import resident
+from ...function_space.methods import as_inputs, resident
 from ...function_space.networks import build_network
-from ...function_space.prediction import sample_probabilities
-from ...function_space.training import DivergedError
+from ...function_space.training import DivergedError, Protocol
 from ...stats.plots import plot_images
 
-# %% ../../../nbs/internals/experiments/studies/01_function_space.ipynb #308936f0
+# %% ../../../nbs/internals/experiments/studies/01_function_space.ipynb #68439111
+def _seconds_an_image(bench: Workbench, device: str, fast: bool) -> tuple[float, float]:
+    "Of a training step, and of a forward pass. The best of several tries ignores a passing stall."
+    network = build_network(bench.network, bench.train.images.shape[1:], 2).to(device)
+    batch = as_inputs(resident(bench.train.images[: Protocol.batch_size], device))
+    step = forward = math.inf
+    with reusing_memory():
+        for _ in range(12):
+            start = time.perf_counter()
+            with torch.autocast(batch.device.type, torch.bfloat16, enabled=fast):
+                total = network(batch).sum()
+            total.item()  # waits for a GPU
+            forward = min(forward, time.perf_counter() - start)
+            torch.autograd.grad(total, list(network.parameters()))[0].sum().item()
+            step = min(step, time.perf_counter() - start)
+    return step / len(batch), forward / len(batch)
+
+# %% ../../../nbs/internals/experiments/studies/01_function_space.ipynb #2938ad2d
 class FunctionSpaceStudy(SearchingStudy):
     "The study `function_space`."
 
@@ -90,29 +105,22 @@ class FunctionSpaceStudy(SearchingStudy):
         }
 
     def _seconds(self, missing: dict[str, list[int]]) -> float:
-        "A rough upper estimate, from timing this network's forward pass here."
-        bench = self.bench
-        network = build_network(bench.network, bench.train.images.shape[1:], 2).to(self.device)
-        batch = resident(bench.train.images[:128], self.device)
-        with reusing_memory():
-            for _ in range(3):  # the last one is warm
-                start = time.perf_counter()
-                sample_probabilities(network, batch, passes=1)
-        forward, passes = (time.perf_counter() - start) / len(batch), 0
+        "A rough upper estimate, from timing this network here."
+        bench, total = self.bench, 0.0
+        step, forward = _seconds_an_image(bench, self.device, self.fast)
+        scored = len(bench.test) + sum(map(len, bench.ood.values()))
         for method, seeds in missing.items():
-            trials = [
-                i for i in self._trial_inputs(method) if not self.records.has(None, method, 0, i)
-            ]
-            epochs = len(seeds) * bench.epochs + sum(i["trial_epochs"] for i in trials) * (
-                self.budget != "quick"
+            trials, epochs = self._trial_inputs(method), len(seeds) * bench.epochs
+            if len(trials) > 1:
+                epochs += sum(
+                    i["trial_epochs"] for i in trials if not self.records.has(None, method, 0, i)
+                )
+            steps = len(bench.train) * (
+                4 if method == "gfsvi" else 1.25 if self.takes_context(method) else 1
             )
-            cost = 12 if method == "gfsvi" else 3  # in forward passes
-            passes += epochs * (cost * len(bench.train) + 3 * len(bench.val))
-            passes += len(seeds) * PASSES * (len(bench.test) + sum(map(len, bench.ood.values())))
-        embedded = bench.context_size * (
-            bench.given is None and any(map(self._uses_context, missing))
-        )
-        return forward * passes + embedded / images_a_second(self.device)
+            total += epochs * (steps * step + Protocol.validation_passes * len(bench.val) * forward)
+            total += len(seeds) * PASSES * scored * forward
+        return total
 
     def run(self) -> list[Record]:
         bench, inputs = self.bench, {method: self._run_inputs(method) for method in self.methods}
@@ -122,14 +130,16 @@ class FunctionSpaceStudy(SearchingStudy):
             f"OOD: {', '.join(bench.ood) or 'none'}. The {bench.network} network, "
             f"{len(bench.train):,} training images, at most {bench.epochs} epochs."
         )
-        if missing and self.parameters.cluster == "local":
-            count, minutes = sum(map(len, missing.values())), math.ceil(self._seconds(missing) / 60)
-            say(f"Runs to do: {count}. Time: roughly {minutes} min, less if training stops early.")
         if any(map(self._uses_context, missing)):
             shown = {"training": bench.train.images[:: max(len(bench.train) // 12, 1)][:12]}
             shown |= {"context": bench.context.images[:12]}
             self.save_figure(plot_images(shown), "context_samples")
-
+        if missing and self.parameters.cluster == "local":
+            count, minutes = (
+                sum(map(len, missing.values())),
+                max(round(self._seconds(missing) / 60), 1),
+            )
+            say(f"Runs to do: {count}. Time: roughly {minutes} min, less if training stops early.")
         return self.obtain_all(inputs.__getitem__, partial(self._score, self._searches(missing)))
 
     def draw(self, records: Sequence[Record]) -> tuple[str, list[Path]]:

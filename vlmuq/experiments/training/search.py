@@ -126,9 +126,9 @@ class SearchingStudy(TrainingStudy):
         self, method: str, values: dict[str, Any], seed: int, epochs: int
     ) -> tuple[Classifier, Path]:
         "A trained classifier, and its checkpoint."
-        bench = self.bench
+        bench, trained_by = self.bench, self.kind(method)(**values, **self.handed_in(method))
         classifier = Classifier(
-            self.kind(method)(**values, **self.handed_in(method)),
+            trained_by,
             bench.network,
             protocol=Protocol(epochs=epochs, fast=self.fast),
             dropout=bench.dropout,
@@ -136,7 +136,7 @@ class SearchingStudy(TrainingStudy):
             seed=seed,
             device=self.device,
         )
-        checkpoint = self._file("checkpoints", method, classifier.method.identity(), seed)
+        checkpoint = self._file("checkpoints", method, trained_by.identity(), seed)
         if (
             self.parameters.force
             and checkpoint.exists()
@@ -170,7 +170,7 @@ class SearchingStudy(TrainingStudy):
             say(str(error))
             return [], {"diverged": True}
         best = min(classifier.history_, key=lambda epoch: epoch.nll)
-        strength = classifier.method.strength_for(len(self.bench.train), len(classifier.classes_))
+        strength = classifier.method_.strength_for(len(self.bench.train), len(classifier.classes_))
         validation = Trial(strength, best.nll, best.accuracy)._asdict()
         return [], {"diverged": False, "validation": validation, "checkpoint": checkpoint.name}
 

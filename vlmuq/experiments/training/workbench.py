@@ -17,6 +17,7 @@ from ...context.embed import make_context, recipe
 from ...data.context_set import ContextSet
 from ...data.corruptions import corrupt_variously
 from ...data.datasets import dataset_name, load_dataset, load_ood, locate, one_line_about
+from ...data.devices import seeded
 from ...data.images import Pixels
 from ...data.layouts import Dataset
 from ...data.partition import at_most, partition
@@ -29,7 +30,6 @@ from ..runs.parameters import Parameters
 from .budgets import Budget
 from ...function_space.classifier import default_network
 from ...function_space.networks import build_network
-from ...function_space.training import seeded
 
 # %% ../../../nbs/internals/experiments/training/02_workbench.ipynb #c159008f
 DEFAULT_OOD = {
