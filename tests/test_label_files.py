@@ -146,6 +146,7 @@ EXPORTS = {
     "fiftyone.json": {"classes": ["dent", "ok"], "labels": {"a17": 1, "my pump": 0, "x": None}},
     "create-ml.json": [{"image": image, "annotations": [name]} for image, name in PAIR.items()],
     "array.jsonl": [{"image": image, "label": name} for image, name in PAIR.items()],
+    "pandas.json": {"image": dict(enumerate(PAIR)), "label": dict(enumerate(PAIR.values()))},
     "by-image.json": PAIR,
     "by-class.json": {name: [image] for image, name in PAIR.items()},
 }
@@ -205,6 +206,14 @@ def test_label_studios_folder_of_annotations(photos, tmp_path):
 def test_odd_file_names(read, photos, name):
     make(photos, file := name.removeprefix("'"))
     assert read(f'path,label\n"{name}",cat') == {file: "cat"}
+
+
+def test_a_header_is_told_from_a_row(read, photos, capfd):
+    make(photos, "image.png")
+    assert (
+        read("image,kind\na17,ok") == read("a17,ok") == read("gone,ok\na17,ok") == {"a17.jpg": "ok"}
+    )
+    assert "'gone' (line 1)" in capfd.readouterr().err
 
 
 def test_a_counter_is_not_the_image_column(read, photos):

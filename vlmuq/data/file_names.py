@@ -59,6 +59,8 @@ def spellings(file: str) -> Iterator[tuple[Spelling, str]]:
 def readings(name: str) -> Iterator[str]:
     "The name as it stands, and then as the path within a web address."
     yield name
+    if name.startswith('"'):  # from Windows' Copy as path
+        yield name.strip('"')
     if "%" in name or "?" in name:
         address, _, query = name.partition("?")
         yield unquote(address)

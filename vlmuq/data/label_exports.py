@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from .sheets import Table, read_table, read_text
+from .images import is_image_name
+from .sheets import IMAGE_COLUMN, Table, column_key, read_table, read_text
 
-# %% ../../nbs/internals/data/22_label_exports.ipynb #8b3a37d0
+# %% ../../nbs/internals/data/22_label_exports.ipynb #c79c960a
 type _Record = dict[str, Any]
 
 
@@ -28,6 +29,10 @@ def _answers(pairs: Iterable[tuple[Any, Any]]) -> _Record:
     return dict(answers)
 
 
+def _is_address(text: str) -> bool:
+    return is_image_name(text.partition("?")[0]) or "/?" in text
+
+
 def _label_studio(data: _Record, annotations: Sequence[_Record]) -> _Record:
     values = [
         (result["from_name"], result["value"])
@@ -37,8 +42,8 @@ def _label_studio(data: _Record, annotations: Sequence[_Record]) -> _Record:
         if result["type"] in ("choices", "taxonomy") and "x" not in result["value"]
     ]
     # Of a task's data only the image is wanted: the rest was imported, and may be old labels.
-    places = {key: value for key, value in data.items() if re.search(r"[./]", str(value))}
-    return places | _answers(values)
+    places = {key: value for key, value in data.items() if _is_address(str(value))}
+    return (places or dict([*data.items()][:1])) | _answers(values)
 
 
 def _sagemaker(record: _Record) -> _Record:
@@ -96,6 +101,15 @@ def _datumaro(items: Sequence[_Record], classes: Sequence[_Record]) -> Iterator[
         yield {"image": item.get("image", {}).get("path") or item["id"], "label": tags}
 
 
+def _by_column(document: _Record) -> list[_Record]:
+    "A lone record, or a table stored column by column, as pandas does."
+    columns = {k: dict(enumerate(v)) if isinstance(v, list) else v for k, v in document.items()}
+    if not all(isinstance(column, dict) for column in columns.values()):
+        return [document]
+    rows = next(iter(columns.values()))
+    return [{key: column.get(row) for key, column in columns.items()} for row in rows]
+
+
 def _records(document: Any) -> Iterable[_Record]:
     match document:
         case list():
@@ -114,6 +128,8 @@ def _records(document: Any) -> Iterable[_Record]:
     lists = [value for value in document.values() if isinstance(value, list)]
     if len(lists) == 1 and all(isinstance(item, dict) for item in lists[0]):
         return _records(lists[0])
+    if any(column_key(key) in IMAGE_COLUMN for key in document):
+        return _by_column(document)
     if any(isinstance(item, str) and re.search(r"[./]", item) for some in lists for item in some):
         return (_record((image, name)) for name, some in document.items() for image in some)
     return (
@@ -122,8 +138,7 @@ def _records(document: Any) -> Iterable[_Record]:
     )
 
 
-def _json_records(path: Path) -> Iterable[_Record]:
-    text = read_text(path)
+def _json_records(path: Path, text: str) -> Iterable[_Record]:
     if re.match(r"\s*\{.*\}[ \t]*[\r\n]\s*\{", text) or (
         path.suffix.lower() != ".json" and text.lstrip().startswith("{")
     ):  # one on each line: made a list in place, so that an error still names its line
@@ -141,7 +156,7 @@ def _names(value: Any) -> list[str]:
     match value:
         case None | "":
             return []
-        case {"choices": inner} | {"label": inner} | {"labels": inner}:
+        case {"choices": inner} | {"label": inner} | {"labels": inner} | {"name": inner}:
             return _names(inner)
         case {"taxonomy": list(paths)}:
             return [str(path[-1]) for path in paths if isinstance(path, list) and path]
@@ -167,7 +182,7 @@ def _cell(value: Any) -> str:
     cell = json.dumps(names, ensure_ascii=False) if len(names) > 1 else "".join(names)
     return cell.encode(errors="backslashreplace").decode()  # JSON can spell half a character
 
-# %% ../../nbs/internals/data/22_label_exports.ipynb #579c6ad4
+# %% ../../nbs/internals/data/22_label_exports.ipynb #0b7c45cb
 _JSON = (".json", ".jsonl", ".ndjson", ".manifest")
 _MAX_FIELDS = 200
 
@@ -176,12 +191,19 @@ def read_exports(source: Path, files: Sequence[Path]) -> Table:
     "One table from JSON or XML files."
     records = list[_Record]()
     for file in files:
-        read = _cvat_records if file.suffix.lower() == ".xml" else _json_records
+        text = None if file.suffix.lower() == ".xml" else read_text(file)
         try:
-            records += read(file)
+            records += _cvat_records(file) if text is None else _json_records(file, text)
         except (json.JSONDecodeError, ElementTree.ParseError) as error:
             raise ValueError(f"{file} is damaged or cut short: {error}.") from error
-        except (LookupError, TypeError, AttributeError, RecursionError, OSError) as error:
+        except (
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            RecursionError,
+            OSError,
+        ) as error:
             raise ValueError(
                 f"{file} is not in a label format that vlmuq knows ({error!r}). Export it as CSV."
             ) from error

@@ -22,7 +22,16 @@ from .images import image_digest, is_image_name
 from .label_columns import image_column_of, is_set, label_columns_of, split_column_of
 from .label_exports import labels_in
 from .layouts import UNLABELLED
-from .sheets import EXACT, ImageFinder, Match, Table, from_cell, is_true, read_text
+from vlmuq.data.sheets import (
+    EXACT,
+    IMAGE_COLUMN,
+    ImageFinder,
+    Match,
+    Table,
+    from_cell,
+    is_true,
+    read_text,
+)
 
 # %% ../../nbs/internals/data/24_label_rows.ipynb #59b5233f
 class _Locator:
@@ -83,8 +92,10 @@ _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum|summe|gesamt")
 
 
 def _without_total(table: Table) -> Table:
+    if len(table.rows) < 2:
+        return table
     first, *others = (cell.strip() for cell in table.rows[-1][1])
-    if len(table.rows) > 1 and _TOTAL.fullmatch(first) and not any(map(is_image_name, others)):
+    if _TOTAL.fullmatch(first) and not any(map(is_image_name, others)):
         return replace(table, rows=table.rows[:-1])
     return table
 
@@ -104,26 +115,38 @@ def _class_numbers(file: Path) -> dict[str, str]:
         return {}
     return {str(number): name.strip() for number, name in enumerate(read_text(names).splitlines())}
 
-# %% ../../nbs/internals/data/24_label_rows.ipynb #1b464783
+# %% ../../nbs/internals/data/24_label_rows.ipynb #cf6d8255
 class LabelRows:
     "A table of labels, with its columns told apart."
 
     def __init__(
         self, table: Table, find: ImageFinder, label_column: str | None, image_column: str | None
     ) -> None:
-        if not (table.rows and table.header):
+        if not table.header:
             raise ValueError(f"{table.path} has no rows of labels.")
         table = _aligned(_without_total(table))
         self.locate = _locator_for(table, find)
         self.image_column = image_column_of(table, self._candidates, image_column)
-        if self._candidates(table.header[self.image_column]):  # it only looked like a header
-            rows = [(table.rows[0][0] - 1, table.header), *table.rows]
-            table = Table(table.path, [""] * len(table.header), rows, table.unit)
+        if self._header_is_a_row(table):
+            first = (table.rows[0][0] - 1 if table.rows else 1, table.header)
+            table = replace(table, header=[""] * len(table.header), rows=[first, *table.rows])
+        if not table.rows:
+            raise ValueError(f"{table.path} has no rows of labels.")
         self.table, self.confirmed = table, table.column("confirmed")
         self.labels = label_columns_of(table, self.image_column, label_column)
         self._split, self._folder = split_column_of(table), table.column("folder", "directory")
         self._content = None if self.confirmed is None else table.column("content")
         self._numbers, self._parsed = _class_numbers(table.path), cache(self._parse)
+
+    def _header_is_a_row(self, table: Table) -> bool:
+        "As in a list of ids with no header, where no suffix gives the first row away."
+        if table.unit == "entry" or table.column(*IMAGE_COLUMN, "label") is not None:
+            return False
+        below = (
+            pair for _, cells in table.rows[:1000] for pair in zip(table.header, cells, strict=True)
+        )
+        recurs = any(heading == cell != "" for heading, cell in below)
+        return bool(self._candidates(table.header[self.image_column])) or recurs
 
     def _candidates(self, cell: str) -> Sequence[str]:
         return self.locate(from_cell(cell.strip())).names if cell.strip() else []

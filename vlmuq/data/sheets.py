@@ -153,7 +153,7 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
 def _text_rows(path: Path, text: str) -> Iterator[Row]:
     if not (separator := _separator(text)):  # as in ImageNet's lists: a name, a space, a label
         for line, words in enumerate(map(str.strip, text.splitlines()), 1):
-            name = re.match(r"(.+?\.[A-Za-z]\w{2,3}) ", words)
+            name = re.match(r"(.+?\.[A-Za-z]\w{2,3}):? ", words)
             yield line, [name[1], words[name.end() :]] if name else words.split(None, 1)
         return
     line, cells = 0, list[str]()
