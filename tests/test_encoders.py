@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,8 @@ from vlmuq.data.images import read_image
 from vlmuq.data.storage import digest
 from vlmuq.encoders.cache import FeatureCache, Features
 from vlmuq.encoders.clip import ClipEncoder, _NoInitialWeights
+from vlmuq.encoders.dino import DinoEncoder
+from vlmuq.encoders.named import load_encoder
 from vlmuq.encoders.weights import find_weights
 
 KEYS = [digest(i) for i in range(10)]
@@ -151,3 +154,36 @@ def test_only_weights_go_undrawn_while_a_model_loads():
     with _NoInitialWeights():
         assert (torch.nn.init.normal_(weight) == 7).all()
         assert torch.nn.init.trunc_normal_(weight, std=0.02).abs().max() <= 2  # it redraws until so
+
+
+def test_cached_answers_need_no_open_clip(tiny_clip, demo, monkeypatch):
+    images, texts = demo.splits["test"].images[:4], ["a cat", "a dog"]
+    first = ClipEncoder(str(tiny_clip))
+    expected = first.encode_images(images[:3]), first.encode_texts(texts)
+    with monkeypatch.context() as patched:
+        patched.setitem(sys.modules, "open_clip", None)
+        second = ClipEncoder(str(tiny_clip))
+        torch.testing.assert_close(
+            (second.encode_images(images[:3]), second.encode_texts(texts)), expected
+        )
+    assert (second.fingerprint, second.logit_scale) == (first.fingerprint, first.logit_scale)
+    late = second.encode_images(images[3])
+    torch.testing.assert_close(late, first.forward([first.prepare(read_image(images[3]))]))
+
+
+def test_dinov2_in_another_layout_is_refused(tmp_path):
+    import transformers
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 28}
+    folder, image = tmp_path / "dinov2", np.zeros((8, 8), np.uint8)
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained(folder)
+    assert DinoEncoder(str(folder), side=28).encode_images(image).embeddings.shape == (1, 16)
+
+    weights = {name: w.clone() for name, w in load_file(folder / "model.safetensors").items()}
+    weights["norm.weight"] = weights.pop("layernorm.weight")
+    save_file(weights, folder / "model.safetensors")
+    with pytest.raises(ValueError, match=r"lacks 1 of the weights.*facebook/dinov2-small"):
+        DinoEncoder(str(folder), side=28).encode_images(image)
+    (folder / "config.json").write_text('{"architecture": "vit_small_patch14_dinov2"}')
+    with pytest.raises(ValueError, match=r"not a DINOv2 model.*facebook/dinov2-small"):
+        load_encoder(str(folder))
