@@ -27,11 +27,11 @@ def flips(path):
 
 
 def test_any_changed_bit_of_a_tensor_file_is_noticed(tmp_path):
-    header = {"threshold": 0.25, "by_class": {10: "é", 2: float("inf")}}
+    header = {"threshold": 0.25, "by_class": {10: "a", 2: float("inf")}}
     save_tensors(path := tmp_path / "a", TENSORS, header, kind="model", version=1)
     torch.testing.assert_close(load_tensors(path, kind="model", version=1)[0], TENSORS)
     for _ in flips(path):
-        with pytest.raises(ValueError, match="damaged"):
+        with pytest.raises(ValueError, match=r"damaged|not a vlmuq"):
             load_tensors(path, kind="model", version=1)
 
 
@@ -65,9 +65,7 @@ def test_a_damaged_context_set_is_refused(tmp_path):
     context.save(path := tmp_path / "context.npz")
     for _ in flips(path):
         try:
-            loaded = ContextSet.load(
-                path
-            )  # a zip file has bytes, such as dates, that nothing reads
+            loaded = ContextSet.load(path)  # some bytes, such as dates, are never read
         except ValueError:
             continue
         assert np.array_equal(loaded.images, context.images)

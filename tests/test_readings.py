@@ -120,4 +120,4 @@ def test_only_changed_files_are_hashed_again(tmp_path, monkeypatch):
     after = survey.survey(files)
     assert hashed == [files[5]]
     assert after[5].digest != before[5].digest
-    assert [*map(repr, after[:5])] == [*map(repr, survey.survey(files)[:5])]
+    assert after[:5] == before[:5]

@@ -42,8 +42,9 @@ class ContextSet:
         "Write an npz file with the arrays `images`, `embeddings` and `provenance` (JSON)."
         header = json.dumps({**self.provenance, "kind": "context set", "format": 1})
         with replacing(Path(path)) as scratch, scratch.open("wb") as file:
+            # Damage to a zip directory can hide the last members, so the optional one goes first.
             np.savez_compressed(
-                file, images=self.images, embeddings=self.embeddings, provenance=header
+                file, provenance=header, images=self.images, embeddings=self.embeddings
             )
 
     @classmethod

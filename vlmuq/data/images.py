@@ -154,7 +154,7 @@ def _look(image: Image.Image, deep_colour: bool = False) -> Look:
     aspect = max(image.size) / max(min(image.size), 1)
     if is_deep_grey(image):
         deep = _deep(image, colour=False)
-        return Look(aspect, levels=levels_of(*deep), scale_in_0_3=scale_of_release_0_3(*deep))
+        return Look(aspect, levels=levels_of(*deep), scale_in_0_3=[*scale_of_release_0_3(*deep)])
     levels = levels_of(*_deep(image, colour=True)) if deep_colour else None
     return Look(aspect, ground=_ground(image), levels=levels)
 

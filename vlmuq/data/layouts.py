@@ -9,8 +9,6 @@ __all__ = ['UNLABELLED', 'Split', 'Dataset', 'as_labels', 'positions_of', 'read_
 # %% ../../nbs/internals/data/05_layouts.ipynb #ba48d423
 import re
 import unicodedata
-import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,11 +92,16 @@ def positions_of(labels: Any, class_names: Sequence[Any], count: int) -> list[in
 
 def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
     "Every array of an npz file. Pickled objects are refused."
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as stored:
-            return dict(stored)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is not an npz file of plain arrays ({error}).") from error
+    with path.open("rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file) as stored:  # a zip file checksums each member
+                return dict(stored)
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile has many kinds
+            raise ValueError(
+                f"{path} is damaged, or is not an npz file of plain arrays ({error})."
+            ) from error
 
 
 def read_npz(path: Path, name: str, labelled: bool = True) -> Dataset:
