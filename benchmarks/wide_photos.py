@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks.wide_photos. It needs clothing, flowers102 and eurosat in $VLMUQ_DATA.
+"""Usage: python -m benchmarks.wide_photos. $VLMUQ_DATA needs clothing, flowers102 and eurosat.
 
 CLIP's zero-shot accuracy on photos as they are, and padded to 3:1 with the photo at one end.
 """

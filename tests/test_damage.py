@@ -12,7 +12,7 @@ TENSORS = {
     "weight": torch.arange(1.0, 7).view(2, 3).T,
     "half": torch.ones(2, dtype=torch.bfloat16),
     "count": torch.tensor(3),
-    "mask": torch.tensor([True]),
+    "mask": torch.tensor([False]),
     "none": torch.ones(2, 0),
 }
 
