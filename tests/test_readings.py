@@ -12,10 +12,12 @@ from PIL import Image
 
 from vlmuq.data import survey
 from vlmuq.data.images import CENTRE, RELEASE_0_3, WHOLE, image_digest, list_images, stored_reading
-from vlmuq.data.storage import load_tensors
+from vlmuq.data.storage import load_tensors, save_tensors
 from vlmuq.encoders.images import NetworkEncoder
 from vlmuq.encoders.together import encode_together
 from vlmuq.encoders.windows import windows
+from vlmuq.function_space.classifier import Classifier
+from vlmuq.function_space.training import Protocol
 
 RELEASED = Path(__file__).parent / "released"
 FILES = list_images(RELEASED / "images")  # release 0.3.1 encoded these into features.safetensors
@@ -121,3 +123,17 @@ def test_only_changed_files_are_hashed_again(tmp_path, monkeypatch):
     assert hashed == [files[5]]
     assert after[5].digest != before[5].digest
     assert after[:5] == before[:5]
+
+
+def test_a_classifier_keeps_its_reading(tmp_path):
+    by_name = {file.stem: file for file in FILES}
+    bright, dim = by_name["bright"], by_name["dim"]
+    model = Classifier(protocol=Protocol(epochs=1), image_size=8, device="cpu")
+    together = model.fit([bright, dim] * 10, [0, 1] * 10).predict_proba([bright, dim])
+    model.save(path := tmp_path / "model.safetensors")
+    assert np.allclose(Classifier.load(path).predict_proba(dim), together[1:])
+
+    weights, header = load_tensors(path, kind="classifier", version=1)
+    del header["reading"]
+    save_tensors(path, weights, header, kind="classifier", version=1)
+    assert Classifier.load(path).reading_ == RELEASE_0_3

@@ -21,6 +21,8 @@ from .class_names import check_distinct, class_key
 from .downloads import MEDMNIST
 from .file_names import SPLIT_NAMES, split_named
 from vlmuq.data.images import (
+    CENTRE,
+    Reading,
     UnreadableImageError,
     as_stack,
     image_digest,
@@ -45,8 +47,8 @@ class Split:
     def take(self, rows: NDArray[Any] | slice) -> Split:
         return Split(self.images[rows], self.labels[rows])
 
-    def resized(self, size: int, channels: int) -> Split:
-        return Split(to_pixels(self.images, size, channels), self.labels)
+    def resized(self, size: int, channels: int, reading: Reading = CENTRE) -> Split:
+        return Split(to_pixels(self.images, size, channels, reading), self.labels)
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,12 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from ..data.devices import present_device, seeded
-from ..data.images import Pixels, to_pixels
+from ..data.images import Pixels, stored_reading, to_pixels
 from ..data.inputs import Images, as_examples, as_images, as_pixels
 from ..data.memory import reusing_memory
 from ..data.partition import draw_by_class
 from ..data.storage import load_tensors, save_tensors
+from ..data.survey import fit_reading
 from .gfsvi import Gfsvi
 from .mean_field import FsEb, Mfvi
 from .methods import Map, McDropout, Method, Task, VlmFsEb, as_inputs, resident
@@ -131,7 +132,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return images
         if height != width:
             raise ValueError(f"This classifier takes arrays of {height} x {width} x {channels}.")
-        return to_pixels(images, height, channels)
+        return to_pixels(images, height, channels, self.reading_)
 
     def _task(self, images: Images, names: NDArray[Any]) -> Task:
         if unseen := set(names.tolist()) - set(self.classes_.tolist()):
@@ -151,7 +152,8 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("history_", None)  # a fit that fails leaves no half-trained model in use
         self._resolve()
         listed, names = _labelled(images, labels)
-        pixels, self.classes_ = as_pixels(listed, self.image_size), np.unique(names)
+        self.classes_, self.reading_ = np.unique(names), fit_reading(listed)
+        pixels = as_pixels(listed, self.image_size, self.reading_)
         held = draw_by_class(names, 0.1, self.seed, spare=1)
         if len(self.classes_) < 2 or (validation is None and not held.any()):
             raise ValueError(
@@ -212,6 +214,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "settings": {n: getattr(self, n) for n in ("image_size", "dropout", "passes", "seed")},
             "classes": self.classes_.tolist(),
             "image_shape": self.image_shape_,
+            "reading": self.reading_,
             "history": self.history_,
         }
         save_tensors(path, self.network_.state_dict(), header, kind="classifier", version=1)
@@ -239,7 +242,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         self._resolve()
         self.classes_, self.image_shape_ = np.array(header["classes"]), tuple(header["image_shape"])
-        self.network_ = self._new_network()
+        self.network_, self.reading_ = self._new_network(), stored_reading(header)
         self.history_ = [Epoch(*row) for row in header["history"]]
         try:
             self.network_.load_state_dict(weights)

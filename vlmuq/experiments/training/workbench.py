@@ -18,11 +18,12 @@ from ...data.context_set import ContextSet
 from ...data.corruptions import corrupt_variously
 from ...data.datasets import dataset_name, load_dataset, load_ood, locate, one_line_about
 from ...data.devices import seeded
-from ...data.images import Pixels
+from ...data.images import CENTRE, Pixels
 from ...data.layouts import Dataset
 from ...data.partition import at_most, partition
 from ...data.progress import say
 from ...data.storage import digest
+from ...data.survey import fit_reading
 from ...encoders.clip import ImageEncoder
 from ...encoders.images import NetworkEncoder
 from ...encoders.named import load_encoder
@@ -106,8 +107,9 @@ class Workbench:
         say(one_line_about(dataset := load_dataset(parameters.dataset)))
         self.side = task_side(dataset, parameters.image_size)
         budget = budget.for_side(self.side)
-        shape, scored = (self.side, dataset.channels), budget.scored_images
         train, val, test = partition(dataset, parameters.train_fraction)
+        shape = self.side, dataset.channels, fit_reading(train, CENTRE)
+        scored = budget.scored_images
         self.train = at_most(train, budget.train_images).resized(*shape)
         self.val = at_most(val, scored and scored // 2).resized(*shape)
         self.test = at_most(test, scored).resized(*shape)
