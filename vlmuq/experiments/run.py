@@ -171,7 +171,8 @@ def _report(study: Study, records: Sequence[Record]) -> Report:
 
 # %% ../../nbs/internals/experiments/02_run.ipynb #37c961dd
 def run(**values: Any) -> Report:
-    "Check the parameters, run what has no record yet, and write the results, table and figures."
+    """Check the parameters, run what has no record yet, and write the results, table and figures.
+    `study` and `methods` may also be classes."""
     study = _study(values)
     asked, out_dir = study.given, study.records.out_dir
     if asked.cluster == "local":
