@@ -12,7 +12,7 @@ from typing import Any
 
 from . import MAX_IMAGES, REQUIREMENTS
 from .describers import Describer, LocalDescriber
-from .prompts import QUESTIONS, describe, write_prompts
+from .prompts import QUESTIONS, SHOWN, describe, write_prompts
 from .renderers import Order, Recombined, Renderer
 from ..data.context_set import ContextSet
 from ..data.images import Pixels, as_stack
@@ -29,8 +29,8 @@ def remote_requests(
     lines = []
     if describer and describer.remote:
         lines.append(
-            f"{describer.name}: up to {QUESTIONS} requests, with nine reference images and the "
-            "requirements."
+            f"{describer.name}: up to {QUESTIONS} requests, with {SHOWN} reference images and "
+            "the requirements."
         )
     if renderer.remote:
         lines.append(f"{renderer.name}: up to {n:,} requests, each with one prompt, for one image.")
