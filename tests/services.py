@@ -61,6 +61,7 @@ class FakeService:
         kinds = {
             "/v1/chat/completions": "chat",
             "/v1/images/generations": "images",
+            "/api/v1/services/aigc/multimodal-generation/": "direct",
             "/api/v1/services/aigc/": "submit",
             "/api/v1/tasks/": "poll",
             "/api/v1/services/embeddings/multimodal-embedding/multimodal-embedding": "embed",
@@ -71,8 +72,11 @@ class FakeService:
         fault = self.script[kind].pop(0) if self.script.get(kind) else None
         if fault == "hang up":
             return None, None
-        if isinstance(fault, tuple):
-            error = {"code": fault[1], "message": f"Refused {headers['Authorization']}"}
+        if kind == "submit" and body["model"].startswith(("qwen-image-max", "qwen-image-2")):
+            fault = 403, "AccessDenied"  # they take no tasks
+        if isinstance(fault, tuple):  # status, code, and perhaps type
+            error = dict(zip(("code", "type"), fault[1:], strict=False))
+            error["message"] = f"Refused {headers['Authorization']}"
             return fault[0], {"error": error} if kind in ("chat", "images") else error
         return 200, getattr(self, kind)(path.rpartition("/")[2], body, fault)
 
@@ -93,6 +97,10 @@ class FakeService:
     def submit(self, _, body, fault):
         self.tasks[task := f"task-{len(self.tasks)}"] = body, fault
         return {"request_id": "r", "output": {"task_id": task, "task_status": "PENDING"}}
+
+    def direct(self, _, body, fault):
+        content = [{"image": f"{self.url}/files/{body['parameters']['seed']}"}]
+        return {"request_id": "r", "output": {"choices": [{"message": {"content": content}}]}}
 
     def poll(self, task, _, fault):
         body, outcome = self.tasks[task]

@@ -1,5 +1,9 @@
 """Context sets from local back ends, and the command that writes them."""
 
+import contextlib
+from pathlib import PureWindowsPath
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -17,7 +21,7 @@ from vlmuq.context.synthesis import synthesise
 from vlmuq.data.context_set import ContextSet
 from vlmuq.data.datasets import load_dataset
 from vlmuq.data.partition import partition
-from vlmuq.data.storage import digest
+from vlmuq.data.storage import cache_dir, digest
 from vlmuq.encoders.clip import ClipEncoder
 from vlmuq.experiments.context_command import write_context
 from vlmuq.experiments.run import run
@@ -67,14 +71,46 @@ def test_a_describer_that_says_nothing_is_an_error_unless_classes_have_names(dem
     assert describe(Parrot(" "), references, class_names=["SeaLake"]).subjects == ["sea lake"]
 
 
-def test_a_real_vlm_answers_about_the_image():
-    describer = LocalDescriber("HuggingFaceTB/SmolVLM-256M-Instruct")
-    assert (
-        "blue"
-        in describer.ask(
-            Image.new("RGB", (32, 32), "blue"), "What colour is this? One word."
-        ).lower()
-    )
+@pytest.mark.parametrize(
+    ("palette", "style"),
+    [("White, grey and black.", "a drawing, white, grey, black"), ("White, {}.", "a drawing")],
+)
+def test_the_describer_sees_single_references_and_keeps_what_they_share(palette, style):
+    class Literal(Parrot):
+        def _answer(self, image, question):
+            ((_, colour),) = image.getcolors()  # one colour, so no sheet of several
+            if "colours" in question:
+                return palette.format(np.max(colour))
+            return "A drawing." if "photograph" in question else "A boot."
+
+    references = np.arange(9, dtype=np.uint8).repeat(64).reshape(9, 8, 8, 1)
+    assert describe(Literal(), references).style == style
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Background 1: White. Background 2: Pale pink.",
+        "**Option 1:** white\n**Option 2:** pale pink",
+        "Here are some:\n\n1. White\n2. Pale pink",
+        "Background: white\nAnswer: pale pink",
+        "The background of this image is white.\nIt is pale pink.",
+    ],
+)
+def test_labels_and_preambles_stay_out_of_the_prompts(demo, answer):
+    description = describe(Parrot(answer), demo.splits["train"].images[:2])
+    assert (description.subjects, description.variations) == (["white"], ["white", "pale pink"])
+
+
+def test_a_real_vlm_answers_about_each_image_and_looks_at_it_once():
+    describer, looks = LocalDescriber("HuggingFaceTB/SmolVLM-256M-Instruct"), []
+    describer._loaded[1].model.vision_model.register_forward_hook(lambda *_: looks.append(1))
+    for colour, which in [("blue", "this"), ("red", "this"), ("blue", "the image")]:
+        answer = describer.ask(
+            Image.new("RGB", (32, 32), colour), f"What colour is {which}? One word."
+        )
+        assert colour in answer.lower()
+    assert len(looks) == 2
 
 
 @pytest.mark.parametrize("n", [1, 7, 45])
@@ -138,14 +174,14 @@ def tiny_pipeline(tmp_path_factory):
         feature_extractor=None,
         requires_safety_checker=False,
     )
-    pipeline.save_pretrained(folder := tmp_path_factory.mktemp("pipelines") / "tiny-turbo")
+    pipeline.save_pretrained(folder := tmp_path_factory.mktemp("pipelines") / "tiny-sd-turbo")
     return folder
 
 
 def test_diffusers_gives_each_image_its_own_seed(tiny_pipeline, tmp_path, monkeypatch):
     order = Order(np.zeros((1, 8, 8, 3), np.uint8), ["a boot", "a bag"], n=4, seed=0)
     renderer = load_renderer(f"diffusers:{tiny_pipeline}")
-    assert renderer.name == "diffusers:tiny-turbo" and renderer.settings()["guidance_scale"] == 0
+    assert renderer.name == "diffusers:tiny-sd-turbo" and renderer.settings()["guidance_scale"] == 0
     whole = renderer.render(order).images
     assert len({*map(digest, whole)}) == 4
     monkeypatch.setenv("VLMUQ_CACHE", str(tmp_path))
@@ -158,6 +194,56 @@ def test_diffusers_gives_each_image_its_own_seed(tiny_pipeline, tmp_path, monkey
     assert renderer.render(order._replace(seed=2)).dropped == {"filtered": 4}
     with pytest.raises(ValueError, match="num_inference_step"):
         load_renderer(f"diffusers:{tiny_pipeline}", options={"num_inference_step": 1}).render(order)
+
+
+@pytest.mark.parametrize(
+    ("model", "steps"),
+    [
+        ("stabilityai/sdxl-turbo", 2),
+        ("Tongyi-MAI/Z-Image-Turbo", 8),
+        ("black-forest-labs/FLUX.1-schnell", 4),
+        ("someone/turbo-engine-photos", None),
+    ],
+)
+def test_only_known_distilled_models_get_few_steps(model, steps):
+    settings = load_renderer(f"diffusers:{model}").settings()
+    assert settings.get("num_inference_steps") == steps
+    assert settings.get("guidance_scale") == (0 if steps else None)
+
+
+@pytest.mark.parametrize(("able", "dtype"), [(True, "bfloat16"), (False, "float16")])
+def test_a_gpu_renders_in_bfloat16_if_it_can(monkeypatch, able, dtype):
+    monkeypatch.setattr("vlmuq.context.text_to_image.present_device", lambda _: "cuda")
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: able)
+    assert load_renderer("diffusers:a/b").settings()["dtype"] == dtype
+
+
+def test_each_precision_has_its_own_images_and_the_settings_are_printed(tiny_pipeline, capfd):
+    order, name = (
+        Order(np.zeros((1, 8, 8, 3), np.uint8), ["a boot"], 1, 0),
+        f"diffusers:{tiny_pipeline}",
+    )
+    load_renderer(name, device="cpu").render(order)
+    assert "num_inference_steps=2, guidance_scale=0.0, dtype=float32" in capfd.readouterr().err
+    (renderer := load_renderer(name, options={"dtype": "bfloat16"})).render(order)
+    assert renderer._pipeline.dtype == torch.bfloat16
+    assert len(list(cache_dir().glob("rendered/*.png"))) == 2
+    with pytest.raises(ValueError, match="dtype must be"):
+        load_renderer(name, options={"dtype": "half"})
+
+
+def test_a_hub_id_keeps_its_slash_on_windows(monkeypatch):
+    def windows_path(name):
+        return Mock(
+            expanduser=lambda: Mock(
+                is_dir=lambda: False, __str__=lambda _: str(PureWindowsPath(name))
+            )
+        )
+
+    for module in ("data.storage", "context.describers", "context.text_to_image"):
+        monkeypatch.setattr(f"vlmuq.{module}.Path", windows_path, raising=False)
+    assert LocalDescriber("a/b")._source == load_renderer("diffusers:a/b")._source == "a/b"
 
 
 def test_the_command_uses_training_images_alone_and_a_run_takes_its_file(photos, tmp_path):

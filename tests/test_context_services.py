@@ -16,7 +16,7 @@ from vlmuq.context.renderers import Order
 from vlmuq.context.text_to_image import DashScopeImages, OpenAIImages
 from vlmuq.data.context_set import ContextSet
 from vlmuq.encoders.named import load_encoder
-from vlmuq.encoders.services import ATTEMPTS, ServiceError
+from vlmuq.encoders.services import _ATTEMPTS, ServiceError
 
 KEYS = {"OPENAI_API_KEY": "sk-openai-secret", "DASHSCOPE_API_KEY": "sk-dashscope-secret"}
 REFERENCES = np.random.default_rng(0).integers(256, size=(12, 8, 8, 1), dtype=np.uint8)
@@ -56,7 +56,7 @@ def test_the_papers_pipeline_announces_its_requests_and_pays_once(service, tmp_p
         "No hats.",
     ]
     command += ["--describer", "dashscope:qwen-vl-plus", "--renderer", "dashscope:wan2.2-t2i-flash"]
-    command += ["--encoder", "dashscope:tongyi-embedding-vision-plus", "--option", "size=512*512"]
+    command += ["--encoder", "dashscope:tongyi-embedding-vision-plus", "--option", "size=512x512"]
     assert main([*command, "--dry-run"]) == 0
     assert (
         not service.log and not (tmp_path / "c.npz").exists() and "up to 10 requests" in said[-1][0]
@@ -125,16 +125,51 @@ def test_dashscope_refusals_are_counted_and_not_asked_for_again(service):
         assert len(service.requests("submit")) == ORDER.n + 1
 
 
+@pytest.mark.parametrize("code", ["InternalError", "InternalError.Timeout"])
 def test_a_failed_task_is_tried_again_by_the_next_run_and_a_slow_one_is_waited_for(
-    service, monkeypatch
+    service, monkeypatch, code
 ):
-    service.script = {"submit": ["InternalError"], "poll": [None, "PENDING"]}
+    service.script = {"submit": [code], "poll": [None, "PENDING", (200, "Throttling")]}
     monkeypatch.setattr(DashScopeImages, "patience", 0)
-    for complaint in ("InternalError", "not finished"):
+    for complaint in (code, "not finished", "Throttling"):
         with pytest.raises(ServiceError, match=complaint):
             load_renderer("dashscope:wan2.2-t2i-flash").render(ORDER)
     assert len(load_renderer("dashscope:wan2.2-t2i-flash").render(ORDER).images) == ORDER.n
     assert len(service.requests("submit")) == ORDER.n + 1
+
+
+@pytest.mark.parametrize(
+    ("model", "kind", "place"),
+    [
+        ("wan2.2-t2i-flash", "submit", "input"),
+        ("wan2.6-t2i", "submit", "parameters"),
+        ("qwen-image-max", "direct", "parameters"),
+    ],
+)
+def test_each_dashscope_model_is_asked_in_its_own_way_and_paid_once(service, model, kind, place):
+    service.script = {"file": [None, "hang up"]}
+    options = {"size": "512x512", "negative_prompt": "text"}
+    renderer = load_renderer(f"dashscope:{model}", options=options)
+    with pytest.raises(ServiceError, match="could not be fetched"):
+        renderer.render(ORDER)
+    assert len(renderer.render(ORDER).images) == len(service.requests(kind)) == ORDER.n
+    _, body = service.requests(kind)[0]
+    assert body["parameters"]["size"] == "512*512" and body[place]["negative_prompt"] == "text"
+
+
+def test_dashscopes_token_limit_is_waited_out(service):
+    service.script = {"chat": [(429, "insufficient_quota", "insufficient_quota")]}
+    assert describe(load_describer("dashscope:"), REFERENCES).subjects == ["a grey boot"]
+    assert len(service.log) == QUESTIONS + 1
+
+
+def test_a_run_of_blank_images_stops_early_and_the_next_run_goes_on(service):
+    service.script = {"images": [None, *["blank"] * 8]}
+    order = ORDER._replace(n=12)
+    with pytest.raises(ValueError, match="only blank images"):
+        load_renderer("openai:m").render(order)
+    assert len(service.log) == 9
+    assert load_renderer("openai:m").render(order).dropped == {"blank": 8}
 
 
 def test_openai_images_drops_what_is_unusable(service):
@@ -176,7 +211,11 @@ def test_an_image_url_is_kept_until_it_is_fetched_and_is_never_a_local_file(serv
     [
         ("openai:m", "images", (401, "invalid_api_key"), 1),
         ("openai:m", "images", (429, "insufficient_quota"), 1),
-        ("openai:m", "images", (429, "rate_limit_exceeded"), ATTEMPTS),
+        ("openai:m", "images", (429, "credit_balance_exhausted"), 1),
+        ("openai:m", "images", (429, "project_spend_limit_exceeded"), 1),
+        ("openai:m", "images", (429, "a_new_code", "insufficient_quota"), 1),
+        ("dashscope:m", "submit", (429, "insufficient_quota"), _ATTEMPTS),
+        ("openai:m", "images", (429, "rate_limit_exceeded"), _ATTEMPTS),
         ("openai:m", "images", "hang up", 1),  # it may have been billed
         ("dashscope:m", "submit", (400, "Arrearage"), 1),
         ("dashscope:m", "submit", "hang up", 1),

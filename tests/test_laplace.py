@@ -1,6 +1,8 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import open_clip
@@ -140,17 +142,28 @@ class RunsCode:
         return os.mkdir, (str(self.path),)
 
 
+def test_factors_saved_by_0_3_1_open_whole():
+    file = Path(__file__).parent / "released" / "factors.safetensors"
+    loaded = load_posterior(SimpleNamespace(weights_digest="abc"), file)
+    image, text = loaded.image, loaded.text
+    assert [(x.pairs, x.count, x.precision) for x in (image, text)] == [(30, 10, 7.5), (30, 3, 2.5)]
+    for factor, side in [(image.A, 5), (image.B, 2), (text.A, 4), (text.B, 3)]:
+        assert np.array_equal(factor.matrix, np.outer(range(side), range(side)) + np.eye(side))
+    assert loaded.provenance == {"pairs": 30}
+
+
 def test_the_authors_files(posterior, tmp_path):
     (folder := tmp_path / "hessian_tiny_clip").mkdir()
     for tag, layer in [("img", posterior.image), ("txt", posterior.text)]:
         for name in "AB":
             torch.save(getattr(layer, name).matrix.float(), folder / f"{name}_{tag}_analytic.pt")
+    stored = {"n_img": 1, "lambda_img": 1709, "n_txt": 1, "lambda_txt": 1256}
+    (folder / "prior_precision_analytic.json").write_text(json.dumps(stored))
     loaded = load_authors_posterior(posterior.encoder, folder)
-    assert loaded.image.precision == pytest.approx(
-        posterior.with_count(10, "authors").image.precision, rel=1e-2
-    )
-    (folder / "prior_precision_analytic.json").write_text('{"n_txt": 1, "lambda_txt": 1256}')
-    text = load_authors_posterior(posterior.encoder, folder).text
+    theirs = posterior.with_count(10, "authors")
+    for layer, expected in [(loaded.image, theirs.image), (loaded.text, theirs.text)]:
+        assert (layer.count, layer.precision) == pytest.approx((10, expected.precision), rel=1e-2)
+    text = load_authors_posterior(posterior.encoder, folder, as_stored=True).text
     assert (text.count, text.precision) == (1, 1256)
 
     torch.save(RunsCode(tmp_path / "ran"), folder / "A_img_analytic.pt")

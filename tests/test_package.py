@@ -1,5 +1,6 @@
 """The built package, installed outside the checkout, with only its dependencies borrowed."""
 
+import configparser
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from PIL import Image
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +36,20 @@ def test_help_imports_nothing_heavy():
         )
         == "set()\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "name", "too_old"),
+    [
+        ("requirements", "install", "huggingface_hub", "0.30"),
+        ("extras", "slurm", "submitit", "1.5.3"),  # its jobs import pkg_resources
+        ("extras", "diffusers", "accelerate", "0.30"),  # diffusers refuses some models without it
+    ],
+)
+def test_what_we_rely_on_is_declared(section, key, name, too_old):
+    (settings := configparser.ConfigParser()).read(ROOT / "settings.ini")
+    declared = {r.name: r.specifier for r in map(Requirement, settings[section][key].split())}
+    assert too_old not in declared[name]
 
 
 @pytest.mark.slow

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Describer', 'LocalDescriber', 'ChatDescriber']
 
-# %% ../../nbs/internals/context/01_describers.ipynb #285a36ce
+# %% ../../nbs/internals/context/01_describers.ipynb #a7dd5b65
 from abc import ABC, abstractmethod
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Callable
+from functools import cached_property, wraps
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ from PIL.Image import Image
 from . import DEFAULT_DESCRIBER
 from ..data.devices import present_device
 from ..data.images import data_url, image_digest
-from ..data.storage import cache_dir, digest, model_identity, write_text
+from ..data.storage import cache_dir, digest, model_identity, model_source, write_text
 from ..encoders.services import RefusedError, Service
 
 # %% ../../nbs/internals/context/01_describers.ipynb #8f59ee3e
@@ -41,13 +41,29 @@ class Describer(ABC):
 def _chat(image: dict[str, Any], question: str) -> list[dict[str, Any]]:
     return [{"role": "user", "content": [image, {"type": "text", "text": question}]}]
 
-# %% ../../nbs/internals/context/01_describers.ipynb #cca0b156
+# %% ../../nbs/internals/context/01_describers.ipynb #c60e3c2b
+def _remembering(encode: Callable[..., Any]) -> Callable[..., Any]:
+    "The vision tower takes most of an answer's time, and an image gets several questions."
+    recent: dict[str, Any] = {}
+
+    @wraps(encode)
+    def remembered(*inputs: Any, **named: Any) -> Any:
+        tensors = (x for x in (*inputs, *named.values()) if isinstance(x, torch.Tensor))
+        if (key := digest(*(x.float().cpu().numpy() for x in tensors))) not in recent:
+            if len(recent) == 8:
+                recent.clear()
+            recent[key] = encode(*inputs, **named)
+        return recent[key]
+
+    return remembered
+
+
 class LocalDescriber(Describer):
     "An image-text-to-text model of transformers, by name or folder. Decoding is greedy."
 
     def __init__(self, name: str = DEFAULT_DESCRIBER, device: str | None = None) -> None:
         self.name, self.identity = model_identity(name)
-        self._source, self.device = str(Path(name).expanduser()), present_device(device)
+        self._source, self.device = model_source(name), present_device(device)
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
@@ -62,6 +78,8 @@ class LocalDescriber(Describer):
         model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
             self._source, dtype=dtype
         )
+        if encode := getattr(model.base_model, "get_image_features", None):
+            model.base_model.get_image_features = _remembering(encode)
         return processor, model.eval().to(self.device)
 
     def _answer(self, image: Image, question: str) -> str:

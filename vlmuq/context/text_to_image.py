@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = ['DroppedError', 'TextToImage', 'Diffusers', 'OpenAIImages', 'DashScopeImages']
 
-# %% ../../nbs/internals/context/03_text_to_image.ipynb #1cdf381a
+# %% ../../nbs/internals/context/03_text_to_image.ipynb #20564a30
 import base64
 import inspect
 import io
+import re
 import threading
 import time
 import urllib.error
 import urllib.request
 from abc import abstractmethod
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from http.client import HTTPException
@@ -23,14 +25,21 @@ from typing import Any
 import torch
 from PIL import Image, ImageOps
 
-from .renderers import Order, Rendered, Renderer, gather
+from .renderers import Order, Rendered, Renderer, gather, is_blank
 from ..data.devices import present_device
 from ..data.images import Pixels, read_image, to_pixels
-from ..data.progress import progress
-from ..data.storage import cache_dir, digest, model_identity, replacing, write_text
+from ..data.progress import progress, say
+from vlmuq.data.storage import (
+    cache_dir,
+    digest,
+    model_identity,
+    model_source,
+    replacing,
+    write_text,
+)
 from ..encoders.services import RefusedError, Service, dashscope_service, need
 
-# %% ../../nbs/internals/context/03_text_to_image.ipynb #c2307024
+# %% ../../nbs/internals/context/03_text_to_image.ipynb #c62d8971
 class DroppedError(Exception):
     "This image will never come; the message says why, in one word."
 
@@ -41,6 +50,7 @@ class TextToImage(Renderer):
     identity: str = ""  # whatever else decides its images
     options: dict[str, Any]  # passed on to the model
     workers = 1
+    blank_advice = "Check the model and its options."
 
     def settings(self) -> dict[str, Any]:
         return self.options
@@ -49,10 +59,11 @@ class TextToImage(Renderer):
     def draw(self, prompt: str, seed: int, ticket: Path) -> Image.Image:
         "The image. What a restart needs in order to collect it goes into the file `ticket`."
 
-    def _fill(self, prompt: str, seed: int) -> Path | str:
-        slot = (
-            cache_dir() / "rendered" / digest(self.name, self.identity, self.options, prompt, seed)
-        )
+    def _slot(self, prompt: str, seed: int) -> Path:
+        key = digest(self.name, self.identity, self.settings(), prompt, seed)
+        return cache_dir() / "rendered" / key
+
+    def _fill(self, slot: Path, prompt: str, seed: int) -> Path | str:
         finished, dropped, ticket = (
             slot.with_suffix(end) for end in (".png", ".dropped", ".ticket")
         )
@@ -70,18 +81,32 @@ class TextToImage(Renderer):
     def render(self, order: Order) -> Rendered:
         (_, side, _, channels), stopped = order.references.shape, threading.Event()
 
+        blanks = deque([False] * 8, maxlen=8)
+
+        def obtain(index: int) -> Pixels | str:
+            # Consecutive, so that no two images of a set can share a slot.
+            seed = (int(digest(order.seed), 16) + index) % 2**31
+            slot = self._slot(prompt := order.prompts[index % len(order.prompts)], seed)
+            new = not slot.with_suffix(".png").exists()
+            if isinstance(made := self._fill(slot, prompt, seed), str):
+                return made
+            image: Pixels = to_pixels([made], side, channels)[0]
+            if new:
+                blanks.append(bool(is_blank(image[None])[0]))
+            if False not in blanks:
+                raise ValueError(f"{self.name} makes only blank images. {self.blank_advice}")
+            return image
+
         def make(index: int) -> Pixels | str:
             if stopped.is_set():
                 return "stopped"
-            # Consecutive, so that no two images of a set can share a slot.
-            seed = (int(digest(order.seed), 16) + index) % 2**31
             try:
-                made = self._fill(order.prompts[index % len(order.prompts)], seed)
+                return obtain(index)
             except BaseException:
                 stopped.set()
                 raise
-            bar.update()
-            return made if isinstance(made, str) else to_pixels([made], side, channels)[0]
+            finally:
+                bar.update()
 
         with (
             progress("Rendering", order.n, "image") as bar,
@@ -92,31 +117,64 @@ class TextToImage(Renderer):
             finally:
                 stopped.set()  # after Ctrl-C, the images in hand are finished and no other starts
 
-# %% ../../nbs/internals/context/03_text_to_image.ipynb #4af632ec
+# %% ../../nbs/internals/context/03_text_to_image.ipynb #e0e1da70
+_DISTILLED_STEPS = {  # all without guidance; keyed by the name's letters and digits
+    "sdturbo": 2,
+    "sdxlturbo": 2,
+    "35largeturbo": 4,
+    "flux1schnell": 4,
+    "zimageturbo": 8,
+    "krea2turbo": 8,
+}
+_DTYPES = ("float32", "bfloat16", "float16")
+
+
+def _family_defaults(name: str) -> dict[str, Any]:
+    plain = re.sub(r"[^a-z0-9]", "", name.lower())
+    for family, steps in _DISTILLED_STEPS.items():
+        if family in plain:
+            return {"num_inference_steps": steps, "guidance_scale": 0.0}
+    return {}
+
+
+def _default_dtype(device: str) -> str:
+    if not device.startswith("cuda"):
+        return "float32"
+    with torch.cuda.device(device):
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+
+
 class Diffusers(TextToImage):
     "A diffusers pipeline on this machine. `options` go to its call."
 
-    def __init__(self, model: str, device: str | None = None, **options: Any) -> None:
-        self._library, self._source = need("diffusers", "diffusers"), str(Path(model).expanduser())
+    blank_advice = "It may overflow: try --option dtype=bfloat16, or float32."
+
+    def __init__(
+        self, model: str, device: str | None = None, dtype: str | None = None, **options: Any
+    ) -> None:
+        self._library, self._source = need("diffusers", "diffusers"), model_source(model)
         name, self.identity = model_identity(model)
-        distilled = (
-            {"num_inference_steps": 2, "guidance_scale": 0.0} if "turbo" in name.lower() else {}
-        )
-        self.name, self.options, self.device = (
-            f"diffusers:{name}",
-            distilled | options,
-            present_device(device),
-        )
+        self.name, self.options = f"diffusers:{name}", _family_defaults(name) | options
+        self.device = present_device(device)
+        self.dtype = dtype or _default_dtype(self.device)
+        if self.dtype not in _DTYPES:
+            raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}, not {dtype!r}.")
+
+    def settings(self) -> dict[str, Any]:
+        return self.options | {"dtype": self.dtype}
 
     @cached_property
     def _pipeline(self) -> Any:
-        dtype = torch.float32 if self.device == "cpu" else torch.float16
         pipeline = self._library.AutoPipelineForText2Image.from_pretrained(
-            self._source, dtype=dtype
+            self._source, dtype=getattr(torch, self.dtype)
         )
+        taken = inspect.signature(pipeline).parameters
         # Some pipelines would pass over a misspelt option in silence.
-        if unknown := set(self.options) - set(inspect.signature(pipeline).parameters):
+        if unknown := set(self.options) - set(taken):
             raise ValueError(f"{self.name} takes no option {', '.join(sorted(unknown))}.")
+        main = ("num_inference_steps", "guidance_scale")
+        used = {key: taken[key].default for key in main if key in taken} | self.settings()
+        say(f"{self.name}: {', '.join(f'{key}={value}' for key, value in used.items())}.")
         pipeline.set_progress_bar_config(disable=True)
         return pipeline.to(self.device)
 
@@ -172,9 +230,9 @@ class OpenAIImages(TextToImage):
             write_text(ticket, found[0].url)
         return _fetched(ticket.read_text(), self.service)
 
-# %% ../../nbs/internals/context/03_text_to_image.ipynb #0cf1e6ab
+# %% ../../nbs/internals/context/03_text_to_image.ipynb #1fe26c54
 class DashScopeImages(TextToImage):
-    "DashScope's Wan models. `options`, such as size, join the request's parameters."
+    "DashScope's image models. `options`, such as size, join the request's parameters."
 
     remote, workers = True, 2
     patience = 600.0  # seconds to wait for one task
@@ -189,9 +247,10 @@ class DashScopeImages(TextToImage):
     def _poll(self, ticket: Path) -> Any:
         try:
             return self.service.client.images.jobs.fetch(ticket.read_text())
-        except need("dashscope.errors", "remote").APIStatusError as error:
-            if error.status_code == 200:  # a failed task is not billed, so it may be asked again
-                ticket.unlink()
+        except need("dashscope.errors", "remote").DashScopeError as error:
+            match error.body:
+                case {"output": {"task_status": "FAILED"}}:  # not billed, so it may be asked again
+                    ticket.unlink()
             raise
 
     def _outcome(self, ticket: Path) -> Any:
@@ -204,13 +263,25 @@ class DashScopeImages(TextToImage):
             time.sleep(min(0.2 + waited / 2, 5))
         return job
 
+    def _start(self, prompt: str, seed: int) -> str:
+        "A task's id or, from a model that takes no tasks, the image's URL."
+        images, parameters = self.service.client.images, dict(self.options)
+        # The SDK puts these in each model's own form only when they are passed by name.
+        named = {k: str(parameters.pop(k)) for k in ("size", "negative_prompt") if k in parameters}
+        direct = self.model.startswith(("qwen-image", "z-image"))
+        send = images.generate if direct else images.jobs.create
+        job = self.service.call(
+            lambda: send(model=self.model, prompt=prompt, seed=seed, parameters=parameters, **named)
+        )
+        if direct and not job.image_urls:
+            raise DroppedError("filtered")
+        return str(job.image_urls[0] if direct else job.task_id)
+
     def draw(self, prompt: str, seed: int, ticket: Path) -> Image.Image:
         if not ticket.exists():
-            create = self.service.client.images.jobs.create
-            started = self.service.call(
-                lambda: create(model=self.model, prompt=prompt, seed=seed, parameters=self.options)
-            )
-            write_text(ticket, started.task_id)
+            write_text(ticket, self._start(prompt, seed))
+        if "://" in (held := ticket.read_text()):
+            return _fetched(held, self.service)
         job = self._outcome(ticket)
         if job.image_urls:
             return _fetched(job.image_urls[0], self.service)

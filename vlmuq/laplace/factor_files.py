@@ -71,7 +71,7 @@ def load_posterior(encoder: ClipEncoder, path: str | Path = SHIPPED) -> ClipPost
     )
     return ClipPosterior(encoder, image, text, header["provenance"])
 
-# %% ../../nbs/internals/laplace/01_factor_files.ipynb #0ca262bc
+# %% ../../nbs/internals/laplace/01_factor_files.ipynb #62a95538
 AUTHORS_PAIRS, AUTHORS_COUNT = 327_680, 10.0
 _AUTHORS_SIGLIP = {"siglip-base-patch16-256": "vit-b-16-siglip-256"}  # their name: open_clip's
 
@@ -92,23 +92,25 @@ def _authors_factor(path: Path, side: int) -> Factor:
     return Factor.of(matrix.detach())
 
 
-def load_authors_posterior(encoder: ClipEncoder, folder: str | Path) -> ClipPosterior:
-    "With the authors' stored counts and precisions or, failing those, their defaults and evidence."
+def load_authors_posterior(
+    encoder: ClipEncoder,
+    folder: str | Path,
+    as_stored: bool = False,  # take the counts and precisions in their JSON file instead
+) -> ClipPosterior:
+    "As the authors predict: a pseudo-data count of 10, and the precisions of their evidence."
     folder = Path(folder).expanduser().resolve(strict=True)
     model = folder.name.lower().removeprefix("hessian_")
     if _AUTHORS_SIGLIP.get(model, model) != encoder.repository.rpartition("/")[2].lower():
         raise OtherModelError(f"The folder {folder.name} is not named for {encoder.repository}.")
-    settings = folder / "prior_precision_analytic.json"
-    stored = json.loads(settings.read_bytes()) if settings.exists() else {}
     layers = []
     for tag, weight in zip(("img", "txt"), last_layers(encoder), strict=True):
         A = _authors_factor(folder / f"A_{tag}_analytic.pt", weight.shape[1])
         B = _authors_factor(folder / f"B_{tag}_analytic.pt", weight.shape[0])
-        count = stored.get(f"n_{tag}", AUTHORS_COUNT)
-        fitted = LayerPosterior.fit(A, B, AUTHORS_PAIRS, count, float(weight.norm()), "authors")
-        layers.append(
-            LayerPosterior(
-                A, B, AUTHORS_PAIRS, count, stored.get(f"lambda_{tag}", fitted.precision)
-            )
-        )
+        if as_stored:
+            stored = json.loads((folder / "prior_precision_analytic.json").read_bytes())
+            layer = LayerPosterior(A, B, AUTHORS_PAIRS, stored[f"n_{tag}"], stored[f"lambda_{tag}"])
+        else:
+            norm = float(weight.norm())
+            layer = LayerPosterior.fit(A, B, AUTHORS_PAIRS, AUTHORS_COUNT, norm, "authors")
+        layers.append(layer)
     return ClipPosterior(encoder, layers[0], layers[1], {"source": folder.name})
