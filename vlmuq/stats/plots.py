@@ -68,6 +68,8 @@ def plot_sheets(rows: Mapping[str, Mapping[str, NDArray[Any]]]) -> Figure:
     ):
         if column in rows[row]:
             axis.imshow(rows[row][column], cmap="gray", vmin=0, vmax=255, interpolation="nearest")
+        else:
+            axis.text(0.5, 0.5, "not run", ha="center", va="center", color="grey")
         axis.set(xticks=[], yticks=[], frame_on=False, title=plain(column) * (index < len(columns)))
         axis.set_ylabel(plain(row) * (column == columns[0]))
     return figure
