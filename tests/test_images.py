@@ -233,6 +233,13 @@ def test_frames_are_counted_but_not_a_cameras_previews(tmp_path, suffix, frames)
     assert look_at(path).frames == frames
 
 
+def test_deep_colour_in_planes(tmp_path):
+    tifffile = pytest.importorskip("tifffile")
+    planes = np.stack([(RAMP * 4095).round().astype(np.uint16)] * 3)
+    tifffile.imwrite(path := tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate")
+    assert is_ramp(np.asarray(read_image(path)))
+
+
 def test_a_tiffs_thumbnail_is_no_frame(tmp_path):
     preview = Image.new("L", (4, 4))
     preview.encoderinfo = {"tiffinfo": {254: 1}}

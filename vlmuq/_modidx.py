@@ -275,6 +275,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'vlmuq.data.depth': { 'vlmuq.data.depth.Levels': ('internals/data/depth.html#levels', 'vlmuq/data/depth.py'),
                                   'vlmuq.data.depth._full_scale': ('internals/data/depth.html#_full_scale', 'vlmuq/data/depth.py'),
                                   'vlmuq.data.depth._layout': ('internals/data/depth.html#_layout', 'vlmuq/data/depth.py'),
+                                  'vlmuq.data.depth._with_bytes_swapped': ( 'internals/data/depth.html#_with_bytes_swapped',
+                                                                            'vlmuq/data/depth.py'),
                                   'vlmuq.data.depth.deep_values': ('internals/data/depth.html#deep_values', 'vlmuq/data/depth.py'),
                                   'vlmuq.data.depth.eight_bits': ('internals/data/depth.html#eight_bits', 'vlmuq/data/depth.py'),
                                   'vlmuq.data.depth.is_deep_colour': ('internals/data/depth.html#is_deep_colour', 'vlmuq/data/depth.py'),

@@ -26,6 +26,13 @@ def _layout(tile: Any) -> str:
     return str(tile.args[0] if isinstance(tile.args, tuple) else tile.args)
 
 
+def _with_bytes_swapped(tile: Any) -> Any:
+    layout = _layout(tile)
+    # Grey with alpha has no other order; read as RGBA, its second channel is the low byte.
+    other = "RGBA" if layout.startswith("LA") else layout[:-1] + _ORDERS[layout[-1]]
+    return tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+
+
 def is_deep_grey(image: Image.Image) -> bool:
     "Whether Pillow holds more than eight bits of this image."
     return image.mode == "F" or image.mode.startswith("I")
@@ -33,7 +40,8 @@ def is_deep_grey(image: Image.Image) -> bool:
 
 def is_deep_colour(opened: Any) -> bool:
     "Whether a file that is not yet decoded has 16-bit channels that Pillow would cut."
-    layouts = [f"{name};16{order}" for name in ("RGB", "RGBA", "RGBX", "LA") for order in _ORDERS]
+    bands = ("RGB", "RGBA", "RGBX", "LA", "R")  # R: a TIFF that stores one plane after another
+    layouts = [f"{name};16{order}" for name in bands for order in _ORDERS]
     return opened.format in ("PNG", "TIFF") and any(_layout(t) in layouts for t in opened.tile)
 
 
@@ -42,13 +50,8 @@ def deep_values(image: Any, colour: bool = False) -> Values:
     if not colour:
         return np.nan_to_num(np.asarray(image, dtype=np.float32), nan=0, posinf=0, neginf=0)
     with Image.open(image.filename, formats=[image.format]) as again:
-        layout = _layout(again.tile[0])
-        grey = layout.startswith("LA")  # read as RGBA, its second channel is the low byte
-        other = "RGBA" if grey else layout[:-1] + _ORDERS[layout[-1]]
-        again.tile = [
-            tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
-            for tile in again.tile
-        ]
+        grey = _layout(again.tile[0]).startswith("LA")
+        again.tile = [*map(_with_bytes_swapped, again.tile)]
         low = np.asarray(again)[..., slice(1, 2) if grey else slice(3)]
     return np.asarray(np.asarray(image)[..., :3] * np.float32(256) + low, np.float32)
 

@@ -56,7 +56,7 @@ _FORMATS = {
     "AVIF": ".avif",
     "HEIF": ".heic .heif .hif",
     "JPEG2000": ".jp2 .j2k",
-    "JXL": "",  # through a plugin that may be absent, so found by content alone
+    "JXL": "",  # only if the user has imported a plugin, so found by content alone
     "PSD": ".psd",
     "QOI": ".qoi",
     "ICO": ".ico",
@@ -78,8 +78,6 @@ class UnreadableImageError(ValueError):
 def _formats() -> list[str]:
     Image.init()
     importlib.import_module("pillow_heif").register_heif_opener()
-    with suppress(ImportError):
-        importlib.import_module("pillow_jxl")
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
