@@ -10,24 +10,32 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 # %% ../../nbs/2_function_space/02_networks.ipynb #15dfb46a
 class CheapDropout(nn.Dropout):
     "`nn.Dropout`, with masks cut from raw random bits on the CPU."
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _mask(self, bits: NDArray[np.uint64], units: int, like: Tensor) -> Tensor:
         levels = 2**16
         dropped = round(self.p * levels)
-        if not (self.training and input.is_cpu and 0 < dropped < levels):
+        kept = torch.from_numpy((bits.view(np.uint16)[..., :units] >= dropped).view(np.uint8))
+        return kept.to(like.device).to(like.dtype).mul_(levels / max(levels - dropped, 1))
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu and 0 < self.p < 1):
             return super().forward(input)
         bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(input.numel() // 4 + 1)
-        kept = bits.view(np.uint16)[: input.numel()] >= dropped
-        mask = (
-            torch.from_numpy(kept.view(np.uint8)).to(input.dtype).mul_(levels / (levels - dropped))
-        )
+        mask = self._mask(bits, input.numel(), input)
         # Laid out in memory as the input is, so that the product is one straight pass.
         return input * mask.as_strided(input.shape, torch.empty_like(input, device="meta").stride())
+
+    def masked_by(self, input: Tensor, bits: NDArray[np.uint64]) -> Tensor:
+        "Dropout by a row of `bits` for each image, whatever the device or the layout."
+        channels_last = input.movedim(1, -1)
+        mask = self._mask(bits, input[0].numel(), input).reshape(channels_last.shape)
+        return (channels_last * mask).movedim(-1, 1)
 
 # %% ../../nbs/2_function_space/02_networks.ipynb #8d05420c
 class Standardise(nn.Module):

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
@@ -17,7 +18,7 @@ from torch.nn.modules.dropout import _DropoutNd
 
 from ..data.devices import seeded
 from .methods import as_inputs
-from .networks import FlattenChannelsLast, Standardise
+from .networks import CheapDropout, FlattenChannelsLast, Standardise
 from ..stats.metrics import entropy
 
 # %% ../../nbs/2_function_space/04_prediction.ipynb #af316f4c
@@ -91,19 +92,36 @@ def _rows_draw_apart(network: nn.Module, like: Tensor) -> bool:
     return not all(torch.allclose(first, other, rtol=1e-4, atol=1e-5) for other in others)
 
 
+def _pass_with_own_masks(layers: nn.Module, maps: Tensor, streams: list[np.random.SFC64]) -> Tensor:
+    for layer in layers.children():
+        if isinstance(layer, CheapDropout):
+            words = maps[0].numel() // 4 + 1
+            maps = layer.masked_by(maps, np.stack([s.random_raw(words) for s in streams]))
+        else:
+            maps = layer(maps)
+    return maps
+
+
 @torch.no_grad()
 def repeatable_probabilities(
     network: nn.Module, images: Tensor, passes: int | None, seed: int
 ) -> Tensor:
     "As `sample_probabilities`, but an image's passes depend on no other image."
     (shared, rest), parts = _split(network), []
+    kinds = [type(layer) for layer in rest.children()] if type(rest) is nn.Sequential else []
+    is_ours = kinds[:1] == [CheapDropout] and set(kinds) <= {CheapDropout, *_DETERMINISTIC}
     with modes(network, dropout=passes is not None, learning=False):
-        if passes and _rows_draw_apart(network, images):
-            for image, pixels in zip(images.split(1), images.cpu().numpy(), strict=True):
-                with seeded(images.device, seed, zlib.crc32(pixels.tobytes())):
-                    parts.append(rest(torch.cat([shared(as_inputs(image))] * passes)))
-            return torch.stack(parts, dim=1).cpu().double().softmax(-1)
-    for batch in images.split(128):
-        with seeded(images.device, seed):
-            parts.append(sample_probabilities(network, batch, passes))
-    return torch.cat(parts, dim=1)
+        in_copies = passes and not is_ours and _rows_draw_apart(network, images)
+        for batch in images.split(1 if in_copies else 128):
+            keys = [zlib.crc32(pixels.tobytes()) for pixels in batch.cpu().numpy()]
+            with seeded(images.device, seed, keys[0] if in_copies else 0):
+                hidden = shared(as_inputs(batch))
+                if passes and is_ours:
+                    streams = [np.random.SFC64([seed, key]) for key in keys]
+                    logits = [_pass_with_own_masks(rest, hidden, streams) for _ in range(passes)]
+                elif passes and in_copies:
+                    logits = list(rest(torch.cat([hidden] * passes)).split(1))
+                else:
+                    logits = [rest(hidden.clone()) for _ in range(passes or 1)]
+            parts.append(torch.stack(logits))
+    return torch.cat(parts, dim=1).cpu().double().softmax(-1)
