@@ -493,6 +493,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                           'vlmuq/data/label_files.py'),
                                         'vlmuq.data.label_files._tables': ( 'internals/data/label_files.html#_tables',
                                                                             'vlmuq/data/label_files.py'),
+                                        'vlmuq.data.label_files._without_collector': ( 'internals/data/label_files.html#_without_collector',
+                                                                                       'vlmuq/data/label_files.py'),
                                         'vlmuq.data.label_files.classes_of': ( 'internals/data/label_files.html#classes_of',
                                                                                'vlmuq/data/label_files.py'),
                                         'vlmuq.data.label_files.exported_files': ( 'internals/data/label_files.html#exported_files',

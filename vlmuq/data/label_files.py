@@ -6,9 +6,10 @@
 __all__ = ['is_triage_sheet', 'refuse_cut_sheet', 'exported_files', 'read_labels', 'classes_of']
 
 # %% ../../nbs/internals/data/25_label_files.ipynb #93a91a29
+import gc
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -178,6 +179,19 @@ def _tables(source: Path) -> Iterator[Table]:
             yield read_exports(source, sorted(files))
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    "Rows hold no cycles, and searching a million of them for some takes a third of the time."
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collector()
 def read_labels(
     source: str | Path,  # class folders, a label file, or a folder that a tool exported
     find: ImageFinder,  # of the folder that holds the images
