@@ -134,6 +134,7 @@ def test_a_failed_task_is_tried_again_by_the_next_run_and_a_slow_one_is_waited_f
     for complaint in (code, "not finished", "Throttling"):
         with pytest.raises(ServiceError, match=complaint):
             load_renderer("dashscope:wan2.2-t2i-flash").render(ORDER)
+    assert len(service.requests("submit")) == 2
     assert len(load_renderer("dashscope:wan2.2-t2i-flash").render(ORDER).images) == ORDER.n
     assert len(service.requests("submit")) == ORDER.n + 1
 
