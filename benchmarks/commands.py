@@ -12,8 +12,11 @@ from PIL import Image
 
 from benchmarks.case import Case, scratch, seconds
 from benchmarks.encoding import empty_cache
+from vlmuq.belief.embedder import SECOND_SIDE
 from vlmuq.data.images import image_digest, read_image
 from vlmuq.encoders.cache import Features
+from vlmuq.encoders.clip import ClipEncoder
+from vlmuq.encoders.dino import DinoEncoder
 from vlmuq.triage.estimator import Triage
 
 VLMUQ, CLASSES = Path(sys.executable).with_name("vlmuq"), 10
@@ -26,6 +29,10 @@ def command(*words: str | Path) -> float:
 @cache
 def model() -> Triage:
     return Triage([f"kind {n}" for n in range(CLASSES)], device="cpu")
+
+
+def encoders() -> tuple[ClipEncoder, DinoEncoder]:
+    return ClipEncoder(device="cpu"), DinoEncoder(device="cpu", side=SECOND_SIDE)
 
 
 @cache
@@ -45,7 +52,7 @@ def full_cache() -> str:
     """Synthetic embeddings under the photos' keys: real ones would take ten minutes to make."""
     empty_cache()
     keys, labels = [*map(image_digest, photos())], torch.arange(10_000) % CLASSES
-    for encoder, width, activations in (model()._clip, 512, 768), (model()._second, 768, 0):
+    for encoder, width, activations in zip(encoders(), (512, 768), (768, 0), strict=True):
         embeddings = torch.randn(CLASSES, width)[labels] + 4 * torch.randn(10_000, width)
         for start in range(0, 10_000, 128):
             some = embeddings[start : start + 128]
@@ -57,6 +64,7 @@ def full_cache() -> str:
 
 def triage_cached() -> float:
     os.environ["VLMUQ_CACHE"] = full_cache()
+    (scratch() / "triage.csv").unlink(missing_ok=True)
     return command(VLMUQ, "triage", "photos", "--labels", "labels.csv", "--device", "cpu")
 
 
@@ -70,15 +78,16 @@ def load_clip() -> float:
 @cache
 def fitted() -> Triage:
     os.environ["VLMUQ_CACHE"] = full_cache()
-    model()._second.forward([model()._second.prepare(read_image(photos()[0]))])  # loads it
     return model().fit(photos()[:1000], [f"kind {n % CLASSES}" for n in range(1000)])
 
 
 def encoders_alone() -> float:
-    encoders, images = (fitted()._clip, fitted()._second), [*map(read_image, photos()[-96:])]
+    both, images = encoders(), [*map(read_image, photos()[-96:])]
+    for encoder in both:
+        encoder.forward([encoder.prepare(images[0])])  # loads it
     return seconds(
         lambda: [
-            e.forward([*map(e.prepare, images[i : i + 32])]) for e in encoders for i in (0, 32, 64)
+            e.forward([*map(e.prepare, images[i : i + 8])]) for e in both for i in range(0, 96, 8)
         ]
     )
 

@@ -13,6 +13,9 @@ import torch
 
 from benchmarks.case import in_fresh_process, seconds
 from benchmarks.failure import cases
+from vlmuq.belief.batch import adapt
+from vlmuq.belief.posterior import Learner
+from vlmuq.belief.process import Seen
 from vlmuq.context.recombine import recombine
 from vlmuq.data.context_set import ContextSet
 from vlmuq.data.storage import digest, write_text
@@ -23,8 +26,7 @@ from vlmuq.function_space.classifier import Classifier
 from vlmuq.function_space.methods import VlmFsEb
 from vlmuq.function_space.training import Protocol
 from vlmuq.laplace.curvature import infonce_curvature
-from vlmuq.triage.guarantee import Level
-from vlmuq.triage.rule import Rule
+from vlmuq.triage.outlook import judge
 
 Work = Callable[[], object]
 
@@ -61,9 +63,15 @@ def cached_features(n: int) -> Work:
 
 def review(n: int) -> Work:
     both = cases(1000 + n)
-    rule = Rule.fit(both.take(slice(1000)), torch.ones(1000, dtype=torch.bool), Level())
-    batch = both.take(slice(1000, None))
-    return lambda: rule.check(rule.judge(batch))
+    images = Seen(torch.cat(both.views, 1), both.logits.float())
+    labelled, batch = images.take(slice(1000)), images.take(slice(1000, None))
+    belief = Learner(labelled, both.known_truth[:1000], adapt(batch)).posterior
+    return lambda: judge(belief, batch, [""] * n)
+
+
+def belief(n: int) -> Work:
+    images, labels = Seen(torch.randn(n, 1280) / 36, torch.randn(n, 1000)), torch.arange(n) % 1000
+    return lambda: Learner(images, labels[:, None] == torch.arange(1000)).posterior
 
 
 def captions(n: int) -> Work:
@@ -87,6 +95,7 @@ FEATURES: dict[str, tuple[Callable[[int], Work], int, str]] = {
         "labels",
     ),
     "matching captions": (captions, 5000, "pairs"),
+    "the belief, 1,000 classes": (belief, 10_000, "labels"),
     "triage's review, from embeddings": (review, 5000, "images"),
 }
 

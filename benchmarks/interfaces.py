@@ -63,6 +63,7 @@ def our_clip(job: str, size: str) -> float:
         garments(size),
         "--classes",
         CLASSES,
+        "--second=none",
         "--device=cpu",
         "-o",
         Path(tempfile.mkdtemp(dir=scratch()), "out.csv"),

@@ -1,6 +1,7 @@
-# Plain CLIP, BayesVLM and our two calibrations, on about 2,000 images.
+# Plain CLIP, BayesVLM and our own methods, on about 2,000 images.
 study: calibration
 dataset: eurosat
 budget: quick
 seeds: 3
+fast: true
 out_dir: figures

@@ -78,10 +78,10 @@ def tiny_second(monkeypatch):
     """Coarse pixels, in place of DINOv2."""
     from vlmuq.encoders.images import NetworkEncoder
 
-    for module in ("triage.estimator", "experiments.studies.zero_shot"):
+    for module in ("belief.embedder", "experiments.studies.zero_shot"):
         monkeypatch.setattr(
             f"vlmuq.{module}.DinoEncoder",
-            lambda **_: NetworkEncoder(torch.nn.Flatten(), 4, 3, "pixels"),
+            lambda *_, **__: NetworkEncoder(torch.nn.Flatten(), 4, 3, "pixels"),
         )
 
 

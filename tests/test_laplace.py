@@ -17,7 +17,6 @@ from vlmuq.encoders.clip import ClipEncoder
 from vlmuq.experiments.run import run
 from vlmuq.laplace.acquisition import epig, shared_logits
 from vlmuq.laplace.active import STRATEGIES, ActiveLearner, updated
-from vlmuq.laplace.calibration import fit_few_shot
 from vlmuq.laplace.curvature import infonce_curvature, siglip_curvature
 from vlmuq.laplace.factor_files import (
     OtherModelError,
@@ -210,17 +209,13 @@ def test_the_estimator_names_mistakes(posterior):
     with pytest.raises(ValueError, match="needs labels"):
         model.predict(IMAGES[:2])
     with pytest.raises(ValueError, match="not among the class names"):
-        model.fit(IMAGES[:2], [0, 1])
+        model.fit(IMAGES[:2], [0, 2])
 
 
 def test_few_labels_give_sound_results():
     torch.manual_seed(0)
     labels = torch.tensor([0, 0, 1, 1])
     assert 0 < fit_weights([5 * F.one_hot(labels)], labels)[0] < 1  # all right, yet not certain
-    fitted = fit_few_shot(torch.randn(4, 8), 5.0 * F.one_hot(labels, 3), labels)
-    assert (
-        fitted.logits(torch.randn(1, 8), torch.tensor([[0, 0, 5.0]])).argmax() == 2
-    )  # never labelled
 
 
 @pytest.fixture

@@ -1,198 +1,356 @@
-import csv
+"""The command, from sheet to sheet."""
+
 import os
 import shutil
+from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from people import NAMED, asked, confirm, fill, patches, read, save
 from PIL import Image
-from sklearn.base import clone
 
 from vlmuq.cli import main
 from vlmuq.data.sheets import as_cell, from_cell
 from vlmuq.encoders.clip import ClipEncoder
-from vlmuq.experiments.run import run
-from vlmuq.failure.cases import Cases, toy_cases
-from vlmuq.triage.estimator import Triage
 from vlmuq.triage.folder import triage_folder
-from vlmuq.triage.guarantee import Level
-from vlmuq.triage.report import risk_coverage, write_report
-from vlmuq.triage.rule import Rule, certifying_rows
+from vlmuq.triage.report import write_report
 from vlmuq.triage.sheet import Row
 
-COLOURS = {"red": (200, 40, 40), "=grün": (40, 200, 40), "blue": (40, 40, 200)}
-NAMED = list(COLOURS)[:2]
 
-
-def patches(names, seed):
-    rng = np.random.default_rng(seed)
-    centres = np.array([COLOURS[name] for name in names])[:, None, None]
-    return rng.normal(centres, 25, (len(names), 8, 8, 3)).clip(0, 255).astype(np.uint8)
-
-
-def fill(folder, names, seed, in_class_folders=False):
-    truth = {}
-    for index, (name, image) in enumerate(zip(names, patches(names, seed), strict=True)):
-        path = folder / (name if in_class_folders else "") / f"{index}.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(image).save(path)
-        truth[path.name] = name
-    return truth
-
-
-def read(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def save(rows, path):
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.DictWriter(file, rows[0], delimiter=";")
-        writer.writeheader()
-        writer.writerows(rows)
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("features")
 
 
 @pytest.fixture
-def triage(tmp_path, tiny_clip, tiny_second, monkeypatch):
+def triage(tmp_path, tiny_clip, tiny_second, monkeypatch, cache):
     monkeypatch.chdir(tmp_path)
-    return lambda output="out.csv", labels=(), **more: triage_folder(
+    monkeypatch.setenv("VLMUQ_CACHE", str(cache))
+    return lambda labels=(), output="out.csv", **more: triage_folder(
         "new", output, labels, encoder=str(tiny_clip), **more
     )
 
 
 @pytest.fixture
 def truth(tmp_path):
-    fill(tmp_path / "labels", NAMED * 120, 0, in_class_folders=True)
-    return fill(tmp_path / "new", NAMED * 200, 1)
+    return fill(tmp_path / "new", NAMED * 150, 1)
 
 
-def test_a_folder_with_labels_is_certified(triage, truth, tmp_path):
+@pytest.fixture
+def hand_back(triage):
+    def through_a_spreadsheet(rows, **more):
+        Path("out.csv").unlink(missing_ok=True)
+        rows = [row | {n: row[n].upper() for n in ("review", "audit", "confirmed")} for row in rows]
+        save(sorted(rows, key=lambda row: row["content"]), "renamed.csv", ";")
+        return triage("renamed.csv", **more)
+
+    return through_a_spreadsheet
+
+
+@pytest.fixture
+def auditing(triage, truth, tmp_path):
+    """The rows of a sheet whose audit is drawn, and not yet answered."""
+    fill(tmp_path / "labels", NAMED * 20, 0, in_class_folders=True)
+    first = triage("labels", max_error=0.1, save_model="model.safetensors").summary[0]
+    assert first.startswith("Estimated") and "Nothing is guaranteed" in first
+    rows = read("out.csv")
+    assert {row["audit"] for row in asked(rows)} == {"true"}
+    return rows
+
+
+def is_guaranteed(found):
+    return found.summary[0].startswith("Guaranteed")
+
+
+def finish(hand_back, truth):
+    for _ in range(12):
+        confirm(asked(rows := read("out.csv")), truth)
+        if is_guaranteed(found := hand_back(rows)):
+            return found
+    pytest.fail(f"No guarantee after 12 hand-backs: {found.summary}")
+
+
+def test_from_names_to_a_guarantee_that_stays(triage, hand_back, truth, tmp_path):
     (tmp_path / "new" / "broken.jpg").write_text("no image")
-    Image.fromarray(patches(["blue"], 2)[0]).save(tmp_path / "new" / "=stranger.png")
-    found = triage(labels="labels", save_model="model.safetensors")
-    assert found.summary[0].startswith("Guaranteed: at most 5% errors at 95% confidence")
-    rows = {row["path"]: row for row in read(tmp_path / "out.csv")}
-    assert list(rows["0.png"])[:7] == [
-        "path",
-        "label",
-        "probability",
-        "review",
-        "reason",
-        "audit",
-        "confirmed",
+    (tmp_path / "new" / "notes.docx").write_text("no image")
+    first = triage(class_names=NAMED, max_overall_error=0.05, confidence=0.9)
+    assert "looks remain" in first.summary[4] and "1 .docx" in first.summary[5]
+    found = finish(hand_back, truth)
+    assert "5% of all the readable images" in found.summary[0] and "90% conf" in found.summary[0]
+    rows = {row.path: row for row in found.rows}
+    assert rows.pop("broken.jpg").reason.startswith("unreadable")
+    assert {path: row.label for path, row in rows.items()} == truth
+    assert sum(row.confirmed for row in found.rows) < 160
+    assert found.summary[2].startswith("Estimated errors by class") and "red 0%" in found.summary[2]
+    assert "'=grün" in {row["label"] for row in read("out.csv")}
+
+    sheet = read("out.csv")
+    confirm([r for r in sheet if r["review"] == "true" and r["label"]], truth)
+    done, written = hand_back(sheet), Path("out.csv").read_bytes()
+    assert done.summary[4] == "Done: nothing is left to do." and not asked(read("out.csv"))
+    assert triage("out.csv").summary == done.summary and Path("out.csv").read_bytes() == written
+
+
+def test_confirming_easy_rows_takes_the_word_away(auditing, hand_back, truth):
+    finish(hand_back, truth)
+    rows = read("out.csv")
+    confirm([row for row in rows if row["confirmed"] == "false"][25:], truth)
+    found = hand_back(rows)
+    assert not is_guaranteed(found) and asked(read("out.csv"))
+
+
+def test_a_skipped_draw_holds_up_the_count_until_it_is_answered(auditing, hand_back, truth):
+    confirm(asked(auditing)[::2], truth)
+    assert not is_guaranteed(hand_back(auditing))
+    still = asked(read("out.csv"))
+    assert {row["path"] for row in still} == {row["path"] for row in asked(auditing)}
+    assert is_guaranteed(finish(hand_back, truth | {still[0]["path"]: "?"}))
+    assert [row["label"] for row in read("out.csv") if row["path"] == still[0]["path"]] == [
+        "cannot tell"
     ]
-    assert rows.pop("broken.jpg")["reason"].startswith("unreadable")
-    assert rows.pop("'=stranger.png")["reason"].startswith(("unlike anything", "none of these"))
-    assert {name: from_cell(row["label"]) for name, row in rows.items()} == truth
-    assert rows["1.png"]["label"] == "'=grün"
-    assert sum(row["review"] == "false" for row in rows.values()) > 320
-    triage("again.csv", model="model.safetensors")
-    assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "out.csv").read_bytes()
 
 
-def test_a_second_run_encodes_only_new_images(triage, truth, tmp_path, monkeypatch):
-    triage(labels="labels")
+def test_slips_get_a_second_look_that_hides_the_models_label(auditing, hand_back, truth):
+    drawn = asked(auditing)
+    confirm(drawn, truth)
+    for row in drawn[:3]:
+        row["label"] = NAMED[row["label"] == "red"]
+    assert not is_guaranteed(hand_back(auditing))
+    again = [row for row in read("out.csv") if row["reason"].startswith("second look")]
+    assert {row["path"] for row in drawn[:3]} < {row["path"] for row in again}
+    assert {(r["label"], r["probability"], r["reason"]) for r in again} == {
+        ("", "", "second look: =grün or red?")
+    }
+    found = finish(hand_back, truth)
+    assert {row.path: row.label for row in found.rows} == truth
+    assert sum(row.confirmed for row in found.rows) < 200
+
+
+@pytest.mark.parametrize("row_too", [False, True])
+def test_deleting_an_audited_photo_carries_on(row_too, auditing, hand_back, truth):
+    gone, *others = asked(auditing)
+    Path("new", gone["path"]).unlink()
+    confirm(others, truth)
+    hand_back([row for row in auditing if not (row_too and row is gone)])
+    found = finish(hand_back, truth)
+    assert {row.audit_sample for row in found.rows} == {"", "audit 1"}
+
+
+def test_labels_follow_renamed_photos_and_new_ones_are_not_covered(
+    auditing, hand_back, truth, tmp_path
+):
+    finish(hand_back, truth)
+    moved, deleted, *_ = (row for row in read("out.csv") if row["confirmed"] == "true")
+    shutil.move(Path("new", moved["path"]), "new/moved.png")
+    Path("new", deleted["path"]).unlink()
+    Image.fromarray(patches(["red"], 9)[0]).save("new/added.png")
+    shutil.copy("new/moved.png", "new/copy.png")
+    found = hand_back(read("out.csv"))
+    rows = {row.path: row for row in found.rows}
+    assert is_guaranteed(found) and rows["added.png"].review
+    assert rows["moved.png"].confirmed and rows["copy.png"].confirmed
+    assert rows[deleted["path"]].confirmed and rows[deleted["path"]].reason.startswith("missing")
+
+
+def test_a_rerun_keeps_edits_and_added_columns(triage, truth):
+    triage(class_names=NAMED)
+    rows = read("out.csv")
+    other = NAMED[rows[0]["label"] == "red"]
+    rows[0] |= {"label": other, "notes": "=1+1"}
+    rows[1] |= {"reason": "ask Ann", "score": "-0.5"}
+    save(rows, "out.csv")
+    for _ in range(2):
+        found, (first, second, *_) = triage(class_names=NAMED), read("out.csv")
+        assert "1 corrected but not confirmed" in found.summary[1]
+        assert (from_cell(first["label"]), first["confirmed"], first["review"]) == (
+            other,
+            "false",
+            "true",
+        )
+        assert (first["notes"], second["remarks"], second["score"]) == (
+            "'=1+1",
+            "reason: ask Ann",
+            "-0.5",
+        )
+
+
+def test_sheets_of_several_people_merge(auditing, triage, truth):
+    ann, bob = auditing, read("out.csv")
+    confirm(asked(ann)[:21], truth)
+    confirm(shared := asked(bob)[20:], truth)
+    shared[0] |= {"label": "none", "notes": "blurred"}
+    save(ann, "ann.csv")
+    save(shared, "bob.csv")  # only his own rows
+    rows = {row.path: row for row in triage(["ann.csv", "bob.csv"], "both.csv").rows}
+    disputed = rows[shared[0]["path"]]
+    assert disputed.reason.startswith("second look") and "none of these" in disputed.reason
+    assert [*disputed.added.values()] == ["blurred"]
+    assert sum(row.confirmed for row in rows.values()) == 20 + len(shared) - 1
+
+    late = next(row for row in bob if row["audit"] == "false")
+    confirm([late], truth)
+    save(bob, "bob.csv")  # from the older sheet
+    rows = {row.path: row for row in triage(["bob.csv", "both.csv"], "later.csv").rows}
+    assert rows[late["path"]].confirmed and not rows[disputed.path].confirmed
+
+
+def test_a_sheet_survives_pandas_and_another_machine(
+    auditing, triage, truth, tmp_path, monkeypatch
+):
+    confirm(asked(auditing), truth)
+    save(auditing, "checked.csv")
+    here = triage("checked.csv", "here.csv")
+    shutil.copytree("new", tmp_path / "away" / "new")
+    pd.read_csv("checked.csv").sample(frac=1, random_state=0).to_csv(
+        tmp_path / "away" / "x.csv", index=False
+    )
+    monkeypatch.chdir(tmp_path / "away")
+    assert triage("x.csv").summary == here.summary
+
+
+def test_guesses_and_stray_corrections_never_count(auditing, triage, truth):
+    save([{k: row[k] for k in ("path", "label", "probability")} for row in auditing], "cut.csv")
+    with pytest.raises(ValueError, match="without its column confirmed"):
+        triage("cut.csv", "next.csv")
+    save([{k: v for k, v in row.items() if k != "job"} for row in auditing], "cut.csv")
+    with pytest.raises(ValueError, match="lost its column job"):
+        triage("cut.csv", "next.csv")
+    mixed = [a | {"state": b["state"]} for a, b in zip(auditing, auditing[::-1], strict=True)]
+    save(mixed, "cut.csv")
+    with pytest.raises(ValueError, match="sort whole rows"):
+        triage("cut.csv", "next.csv")
+    auditing[0] |= {"confirmed": "true", "label_corrected": NAMED[auditing[0]["label"] == "red"]}
+    save(auditing, "cut.csv")
+    with pytest.raises(ValueError, match="the column 'label_corrected' says"):
+        triage("cut.csv", "next.csv")
+
+
+def test_typed_answers_are_understood(auditing, hand_back):
+    typed = {
+        "none of these classes": "none of these",
+        "None": "none of these",
+        "?": "cannot tell",
+        " RED": "red",
+        "blue": "blue",
+    }
+    free = [row for row in auditing if row["audit"] == "false"]
+    for row, label in zip(free, typed, strict=False):
+        row |= {"label": label, "confirmed": "yes"}
+    found = hand_back(auditing)
+    assert [row.label for row in found.rows if row.confirmed] == [*typed.values()]
+    assert found.summary[3] == "The 3 classes: =grün, red, blue. New, from your labels: blue."
+    free[0]["label"] = "reds"
+    with pytest.raises(ValueError, match="Did you mean 'red'"):
+        hand_back(auditing)
+
+
+def test_a_saved_model_gives_an_estimate_and_an_audit(auditing, triage, hand_back, truth, tmp_path):
+    strangers = {
+        f"more/{name}": "none of these"
+        for name in fill(tmp_path / "new" / "more", ["blue"] * 30, 3)
+    }
+    found = triage(model="model.safetensors", fast=True)
+    assert found.summary[0].startswith("Estimated") and any(row.audit for row in found.rows)
+    found = finish(hand_back, truth | strangers)
+    accepted = [row for row in found.rows if not (row.review or row.confirmed)]
+    assert sum(row.path in strangers for row in accepted) <= 0.1 * len(accepted)
+
+
+def test_a_limit_in_every_class(auditing, hand_back, truth):
+    hand_back(auditing, per_class=True, max_error=0.15)
+    found = finish(hand_back, truth)
+    assert "15% of the accepted images, in every class" in found.summary[0]
+    assert all(sum(row.audit and row.label == name for row in found.rows) > 20 for name in NAMED)
+
+
+def test_a_small_folder_is_simply_looked_at(triage, hand_back, tmp_path):
+    truth = fill(tmp_path / "new", NAMED * 5, 1)
+    odd = os.fsdecode(b"caf\xe9.png")
+    shutil.move(tmp_path / "new" / "0.png", tmp_path / "new" / odd)
+    found = triage(class_names=NAMED, report="out.html")
+    assert "the 10 open rows with label_next true" in found.summary[4]
+    confirm(rows := read("out.csv"), truth | {r["path"]: "red" for r in rows if "caf" in r["path"]})
+    found = hand_back(rows, report="out.html")
+    assert all(row.confirmed for row in found.rows) and found.summary[4].startswith("Done")
+
+
+def test_one_image(triage, truth, tiny_clip, capsys):
+    assert (
+        main(
+            [
+                "triage",
+                "new/0.png",
+                "--classes",
+                "red,blue",
+                "--second",
+                "none",
+                "--encoder",
+                str(tiny_clip),
+            ]
+        )
+        == 0
+    )
+    assert [row["path"] for row in read("triage.csv")] == ["0.png"]
+
+
+def test_a_second_run_encodes_only_new_images(auditing, triage, tmp_path, monkeypatch):
     fill(tmp_path / "new" / "more", NAMED, 5)
     encoded, forward = [], ClipEncoder.forward
     monkeypatch.setattr(
         ClipEncoder, "forward", lambda self, batch: encoded.extend(batch) or forward(self, batch)
     )
-    assert len(triage(labels="labels").rows) == 402 and len(encoded) == 2
+    assert len(triage("labels").rows) == 302 and len(encoded) == 2
 
 
-def test_an_unnamed_class_voids_the_guarantee_until_it_is_audited(triage, truth, tmp_path):
-    strangers = fill(tmp_path / "new" / "more", ["blue"] * 100, 3)
-    found = triage(labels="labels")
-    assert "do not look like" in found.summary[0] and all(row.review for row in found.rows)
-    novel = {row.path for row in found.rows if row.reason.startswith(("unlike", "none of"))}
-    assert {f"more/{name}" for name in strangers} <= novel and len(novel) < 160
-
-    rows = read(tmp_path / "out.csv")
-    for row in rows:
-        if row["audit"] == "true":
-            row |= {
-                "label": "Blue" if "more/" in row["path"] else as_cell(truth[row["path"]]),
-                "confirmed": "TRUE",
-            }
-    save(rows, tmp_path / "checked.csv")
-    assert triage("second.csv", ["labels", "checked.csv"]).summary[0].startswith("Guaranteed")
+def test_a_mended_label_file_replaces_its_own_labels(triage, truth):
+    for label in NAMED:
+        save([{"file": "0.png", "class": label}, {"file": "1.png", "class": NAMED[1]}], "mine.csv")
+        rows = {row.path: row for row in triage("mine.csv", class_names=NAMED).rows}
+        assert rows["0.png"].confirmed and rows["0.png"].label == label
 
 
-def test_only_a_finished_audit_certifies(triage, truth, tmp_path):
-    first = triage(class_names=NAMED)
-    assert "nothing is guaranteed" in first.summary[0].lower()
-    rows = read(tmp_path / "out.csv")
-
-    def hand_back(chosen, keep=lambda row: True):
-        edited = [
-            row | {"label": truth[row["path"]], "confirmed": "x"} if row in chosen else row
-            for row in rows
-        ]
-        save([row for row in edited if keep(row)], tmp_path / "checked.csv")
-        (tmp_path / "next.csv").unlink(missing_ok=True)
-        return triage("next.csv", "checked.csv")
-
-    audit, others = ([row for row in rows if row["audit"] == flag] for flag in ("true", "false"))
-    assert len(audit) == 200 and 0 < sum(row["label_next"] == "true" for row in others) <= 50
-    for found in (
-        hand_back(others),
-        hand_back(audit[:150]),
-        hand_back(audit[:150], lambda row: row["confirmed"] == "x"),
-    ):
-        assert "84 more are needed" in found.summary[0]
-        assert all(row.review != row.confirmed for row in found.rows)
-    assert hand_back(audit[:181]).summary[0].startswith("These labels are too few")
-    found = hand_back(audit)
-    assert (
-        found.summary[0].startswith("Guaranteed")
-        and sum(row.confirmed for row in found.rows) == 200
-    )
-    assert triage("third.csv", "next.csv").rows == found.rows  # the newest sheet carries everything
-
-
-def test_labels_match_by_name(triage, truth, tmp_path):
-    listed = [f"{name};{as_cell(label)}" for name, label in list(truth.items())[:200]]
-    (tmp_path / "a.csv").write_text("\n".join(["path;label", *listed]), encoding="utf-8")
-    messy = [line.replace(".png", ".PNG ").replace(";", "\t") for line in reversed(listed)]
-    (tmp_path / "b.csv").write_text(
-        "\r\n".join(["My labels", "", "File\tClass", *messy, "\t"]), encoding="utf-8-sig"
-    )
-    assert triage("1.csv", "a.csv").rows == triage("2.csv", "b.csv").rows
-
-
-def test_peoples_labels_are_never_overwritten(triage, truth, tmp_path):
-    (tmp_path / "mine.csv").write_text("image,label\n0.png,red\n1.png,green\n")
-    (tmp_path / "edited.csv").write_text("path,label,review,confirmed\n0.png,red,true,yes\n")
-    (tmp_path / "latin.csv").write_bytes("path,label\n0.png,grün\n".encode("cp1252"))
-    (tmp_path / "bare.csv").write_text("0.png,red\n")
-    before = {path: path.read_bytes() for path in tmp_path.glob("*.csv")}
+def test_no_file_of_a_persons_is_overwritten(auditing, triage, truth, tmp_path):
+    files = {
+        "mine.csv": "image,label\n0.png,red\n",
+        "mine.xlsx": "x",
+        "c.txt": "red\nblue",
+        "page.html": "<p>mine",
+        "weights": "mine",
+    }
+    for name, text in files.items():
+        Path(name).write_text(text)
+    other = [
+        row | {"content": "", "state": "", "path": "far.png", "confirmed": "x"}
+        for row in auditing[:1]
+    ]
+    save(other, "other.csv")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
     for arguments in (
-        {"output": "mine.csv", "labels": "mine.csv"},
-        {"output": "mine.csv", "labels": "labels"},
-        {"output": "edited.csv", "labels": "labels"},
-        {"output": "latin.csv", "labels": "labels"},
-        {"output": "bare.csv", "labels": "labels"},
-        {"report": "mine.csv", "labels": "labels"},
-        {"output": "new/0.png", "labels": "labels"},
+        *({"output": name} for name in ("mine.csv", "c.txt", "out.json", "new/0.png", "other.csv")),
+        *({"report": name} for name in ("mine.xlsx", "mine.csv", "page.html")),
+        *({"save_model": name} for name in ("weights", "out.csv")),
     ):
         with pytest.raises(ValueError, match="another output"):
-            triage(**arguments)
-    assert before == {path: path.read_bytes() for path in tmp_path.glob("*.csv")}
+            triage("labels", **arguments)
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
 
 
-def test_a_name_that_is_not_utf8_survives_a_round(triage, truth, tmp_path):
-    shutil.move(tmp_path / "new" / "0.png", tmp_path / "new" / os.fsdecode(b"caf\xe9.png"))
-    triage(class_names=NAMED, report="out.html")
-    save(
-        [
-            row | {"confirmed": "1", "label": truth.get(row["path"], "red")}
-            for row in read(tmp_path / "out.csv")
-        ],
-        tmp_path / "all.csv",
-    )
-    assert all(row.confirmed for row in triage("next.csv", "all.csv", report="out.html").rows)
+def test_a_sheet_of_release_0_3_teaches(triage, demo, tmp_path):
+    train, sheet = demo.splits["train"], Path(__file__).with_name("released") / "sheet.csv"
+    wanted = [demo.class_names.index(name) for name in ("Sandal", "Sneaker", "Bag")]
+    (tmp_path / "new").mkdir()
+    for n, image in enumerate(
+        [x for x, y in zip(train.images, train.labels, strict=True) if y in wanted][:8]
+    ):
+        (tmp_path / "new" / f"{n}.pgm").write_bytes(b"P5 28 28 255\n" + image.tobytes())
+    shutil.copy(sheet, "out.csv")
+    found = triage("out.csv")
+    told = {row["path"]: row["label"] for row in read(sheet) if row["confirmed"] == "true"}
+    assert {row.path: row.label for row in found.rows if row.confirmed} == told and len(told) == 4
+    assert len(found.model.knowledge_.labelled) == 4
+    assert Path("out.csv.1.bak").read_bytes() == sheet.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -203,21 +361,19 @@ def test_a_name_that_is_not_utf8_survives_a_round(triage, truth, tmp_path):
         ("new --classes cat", "", "from 2 to 2,000"),
         ("new --classes cat,Cat", "", "name of its own"),
         ("new --classes a,b --max-error 5", "", "a fraction such as 0.05"),
+        ("new --classes a,b --max-overall-error 0", "", "a fraction such as 0.05"),
         ("new --classes a,b --describe c=x", "", "'c' is not among"),
         ("new --classes a,b --device cuda:99", "", "no device"),
         ("new --labels gone.csv", "", "not a file or a folder"),
         ("new --labels new", "", "no images in class folders"),
         ("new --model l.csv", "text", "not a vlmuq triage file"),
-        ("new --labels l.csv", "0.png,red", "needs a header row"),
-        ("new --labels l.csv", "path,label\n9999.png,red", "line 2: 0 images"),
-        ("new --labels l.csv", "path,label\n0.png,a\n0.png,b", "two labels"),
-        ("new --labels l.csv", "path,label,review\n0.png,a,true", "without its column confirmed"),
+        ("new --labels l.csv", "path,label\n0.png,a\n0.png,b", "labels"),
+        ("new --labels l.csv", "path,label\n0.png,a", "at least two classes"),
         (
             "new --labels l.csv",
-            "path,label,confirmed\n0.png,a,maybe",
+            "path,label,content,confirmed\n0.png,a,,maybe",
             "line 2: confirmed is 'maybe'",
         ),
-        ("new --labels l.csv", "path,label,confirmed\n0.png,a,false", "no row with confirmed"),
         (
             "new --labels l.csv --classes red,blue",
             "path,label\n0.png,rde",
@@ -225,68 +381,20 @@ def test_a_name_that_is_not_utf8_survives_a_round(triage, truth, tmp_path):
         ),
     ],
 )
-def test_mistakes_get_one_line_and_keep_the_old_output(
+def test_mistakes_are_named_and_write_nothing(
     arguments, sheet, cause, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
     fill(tmp_path / "new", NAMED, 0)
     (tmp_path / "l.csv").write_text(sheet)
-    (tmp_path / "triage.csv").write_text("old")
     assert main(["triage", *arguments.split()]) == 2
-    (line,) = capsys.readouterr().err.splitlines()
-    assert cause in line and (tmp_path / "triage.csv").read_text() == "old"
+    assert cause in capsys.readouterr().err.splitlines()[-1] and not Path("triage.csv").exists()
 
 
 @given(st.text() | st.text("'=+-@0123456789. e\t"))
 def test_text_survives_a_cell(text):
     assert from_cell(as_cell(text)) == text
     assert not as_cell(text).lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
-
-
-def test_the_estimator(tiny_clip, tiny_second):
-    names = NAMED * 100
-    model = clone(Triage(NAMED[::-1], 0.1, encoder=str(tiny_clip))).fit(patches(names, 0), names)
-    new = patches(NAMED, 1)
-    assert model.predict(new).tolist() == NAMED and model.predict_proba(new)[0].argmax() == 1
-    shuffled = np.random.default_rng(0).permutation(names)
-    verdicts = model.fit(patches(names, 0), shuffled).review(new)
-    assert verdicts.finding.status == "near chance" and verdicts.review.all()
-    # Copies of a few images are not many labels.
-    copies = model.fit(np.tile(patches(names[:20], 0), (20, 1, 1, 1)), names[:20] * 20)
-    assert copies.review(new).finding.status == "too few labels"
-    with pytest.raises(ValueError, match="limit is 2,000"):
-        Triage([f"class {n}" for n in range(2001)])
-
-
-def test_certifying_labels_never_train():
-    cases, random = toy_cases(600), torch.arange(600) % 3 > 0
-    held = certifying_rows(random, Level())
-    assert held.sum() == 266 and not (held & ~random).any()
-    spoilt = Cases(cases.images, cases.texts, torch.where(held, 0, cases.labels), cases.second, 12)
-    sound, other = (Rule.fit(some, random, Level()) for some in (cases, spoilt))
-    assert sound.panel.weights == pytest.approx(other.panel.weights, rel=1e-3, abs=1e-5)
-    assert sound.certificate.threshold is not None and other.certificate.threshold is None
-
-
-def test_the_study(tmp_path, tiny_clip, tiny_second):
-    labels = np.arange(600) % 3
-    np.savez(
-        tmp_path / "colours.npz",
-        test_images=patches(np.array([*COLOURS])[labels], 0),
-        test_labels=labels,
-        class_names=[*COLOURS],
-    )
-    report = run(
-        study="triage",
-        dataset=tmp_path / "colours.npz",
-        encoder=str(tiny_clip),
-        labels=240,
-        out_dir=tmp_path,
-        device="cpu",
-    )
-    found = {(r.method, m.metric): m.value for r in report.records for m in r.measures}
-    assert found["triage", "review"] < 0.2 < found["zero_shot_threshold", "review"]
-    assert found["triage", "broken"] == 0 and found["triage", "flagged_unnamed"] > 0.9
 
 
 def test_the_report_in_a_browser_at_50000_images(browser, tmp_path):
@@ -296,10 +404,8 @@ def test_the_report_in_a_browser_at_50000_images(browser, tmp_path):
         Row(hostile, hostile, 0.4, True, f"ambiguous between {hostile} and 猫", label_next=True)
     ]
     rows += [Row(f"{n}.png", "猫", 0.99, n < 200, "doubt" * (n < 200)) for n in range(49_999)]
-    curve = risk_coverage(np.array([1 - row.probability for row in rows]), None, 0.9, 0.05)
-    write_report(
-        tmp_path / "r.html", hostile, [hostile], curve, [(row, tmp_path / "0.png") for row in rows]
-    )
+    files = dict.fromkeys((row.path for row in rows[:300]), tmp_path / "0.png")
+    write_report(tmp_path / "r.html", hostile, [hostile], rows, files, 0.05)
     page, trouble = browser.new_page(offline=True), []
     page.on("pageerror", lambda error: trouble.append(error))
     page.on(
@@ -323,60 +429,3 @@ def test_the_report_in_a_browser_at_50000_images(browser, tmp_path):
     page.fill("#find", "49998.P")
     assert page.locator("figure small").all_inner_texts() == ["49998.png"]
     assert not trouble
-
-
-def confirm(sheet, truth, chosen, path):
-    rows = [
-        row | {"label": truth[row["path"]], "confirmed": "x"} if chosen(row) else row
-        for row in read(sheet)
-    ]
-    save(rows, path)
-
-
-def test_an_audit_cures_unfair_labels_inside_the_folder(triage, tmp_path):
-    truth = fill(tmp_path / "new", NAMED * 60 + ["red"] * 400 + NAMED[1:] * 60, 1)
-    save(
-        [{"path": name, "label": label} for name, label in [*truth.items()][:120]],
-        tmp_path / "even.csv",
-    )
-    assert "do not look like" in triage(labels="even.csv").summary[0]
-    confirm(
-        tmp_path / "out.csv", truth, lambda row: row["audit"] == "true", tmp_path / "checked.csv"
-    )
-    found = triage("next.csv", "checked.csv")
-    assert found.summary[0].startswith("Guaranteed") and len(found.model.random_) <= 200
-
-
-def test_labelling_the_hard_class_is_no_shift(triage, truth, tmp_path):
-    triage(labels="labels")
-    confirm(
-        tmp_path / "out.csv",
-        truth,
-        lambda row: truth[row["path"]] == "red" and row["audit"] == "false",
-        tmp_path / "checked.csv",
-    )
-    assert triage("next.csv", ["labels", "checked.csv"]).summary[0].startswith("Guaranteed")
-
-
-def test_a_label_follows_its_image_and_no_namesake(triage, tmp_path):
-    truth = fill(tmp_path / "new", NAMED * 5, 1) | {"x.heic": "red", "9.png": "none of these"}
-    (tmp_path / "new" / "x.heic").write_text("from a phone")
-    triage(class_names=NAMED)
-    confirm(tmp_path / "out.csv", truth, bool, tmp_path / "checked.csv")
-    shutil.move(tmp_path / "new" / "0.png", tmp_path / "new" / "renamed.png")
-    found = triage("next.csv", "checked.csv", save_model="model")
-    assert {row.path: row.label for row in found.rows if row.confirmed}.items() >= {
-        "renamed.png": "red",
-        "x.heic": "red",
-    }.items()
-    for _ in range(2):
-        assert "none of these" in [row.label for row in triage("saved.csv", model="model").rows]
-    fill(tmp_path / "new", NAMED * 5, 2)
-    with pytest.raises(ValueError, match="the image that was labelled as"):
-        triage("other.csv", "checked.csv")
-
-
-def test_one_label_a_class_does_not_flatter_itself():
-    noise = torch.randn(2, 20, 64, generator=torch.Generator().manual_seed(0))
-    rule = Rule.fit(Cases(*noise, torch.arange(20)), torch.ones(20, dtype=torch.bool), Level())
-    assert rule.kappa < 0.2

@@ -5,32 +5,30 @@
 # %% auto #0
 __all__ = ['JOB', 'add_options', 'execute']
 
-# %% ../../nbs/internals/commands/02_triage.ipynb #7e839e5f
+# %% ../../nbs/internals/commands/02_triage.ipynb #4c833ae1
 import argparse
-import csv
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
+from ..belief import MAX_CLASSES
 from .options import add_parameters, checked, fraction
-from ..encoders import DEFAULT_ENCODER
-from ..triage import MAX_CLASSES
+from ..encoders import DEFAULT_ENCODER, SECOND_ENCODER
 
-# %% ../../nbs/internals/commands/02_triage.ipynb #3a57dec8
+# %% ../../nbs/internals/commands/02_triage.ipynb #0249ae94
 JOB = "label a folder of images, and flag those that need a person"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("folder", help="the images to judge, at any depth")
+    add("folder", help="the images to judge, at any depth; or one image")
     add("--classes", help="comma-separated names, or a .txt file with one on each line")
-    add(
-        "--labels",
-        action="append",
-        help="a folder of class folders, or a CSV file; may be repeated",
-    )
-    add("--max-error", type=fraction, help="among accepted images (default with labels: 0.05)")
-    add("--confidence", type=fraction, help="of that guarantee (default: 0.95)")
+    add("--labels", action="append", help="a sheet, a label file or class folders; may be repeated")
+    add("--label-column", help="of a label file, where that is not clear")
+    add("--image-column", help="likewise")
+    add("--max-error", type=fraction, help="as a share of the accepted images (default: 0.05)")
+    add("--max-overall-error", type=fraction, help="as a share of all the readable images")
+    add("--per-class", action="store_true", help="the limits must hold in every class")
+    add("--confidence", type=fraction, help="of the guarantee (default: 0.95)")
     add("-o", "--output", default="triage.csv", help="the sheet to write (default: triage.csv)")
     add("--report", help="also write this HTML file")
     add(
@@ -42,18 +40,17 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--save-model", help="also write the fitted model to this file")
     add("--model", help="a saved model, in place of classes and labels")
     add("--encoder", help=f"an open_clip name or folder (default: {DEFAULT_ENCODER})")
+    add("--second", help=f"a DINOv2 model, or none for CLIP alone (default: {SECOND_ENCODER})")
     add_parameters(parser, ("device", "fast"))
 
-# %% ../../nbs/internals/commands/02_triage.ipynb #91d8532e
+# %% ../../nbs/internals/commands/02_triage.ipynb #4d69764b
 def execute(classes: str | None = None, describe: Sequence[str] = (), **options: Any) -> None:
+    if options.get("second", "").lower() == "none":
+        options["second"] = None
     if classes is not None:
-        listed = Path(classes).expanduser()
-        names = (
-            listed.read_text(encoding="utf-8-sig").splitlines()
-            if classes.lower().endswith(".txt")
-            else next(csv.reader([classes], skipinitialspace=True))
-        )
-        options["class_names"] = [name.strip() for name in names if name.strip()]
+        from vlmuq.data.class_names import read_class_list
+
+        options["class_names"] = read_class_list(classes)
         if not 2 <= len(options["class_names"]) <= MAX_CLASSES:
             raise ValueError(
                 f"--classes needs from 2 to {MAX_CLASSES:,} names, with commas between them."

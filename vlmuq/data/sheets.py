@@ -248,9 +248,11 @@ EXACT = (1, 0)  # the closeness of a path from the folder itself
 class ImageFinder:
     "Finds the images of a folder by the names that people and tools write."
 
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, images: Sequence[Path] | None = None) -> None:
         self.folder = Path(folder)
-        self.files = {name_within(self.folder, path): path for path in list_images(folder)}
+        self.files = {
+            name_within(self.folder, path): path for path in images or list_images(folder)
+        }
         self._above = folders_of(self.folder.absolute().as_posix())
         self._indexes: dict[Spelling, dict[str, list[str]]] = {}
         self._groups: dict[tuple[int, int], dict[tuple[str, ...], list[str]]] = {}

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ASSETS', 'cache_dir', 'replacing', 'write_text', 'digest', 'file_digest', 'model_source', 'model_identity',
-           'check_header', 'save_tensors', 'load_tensors']
+           'check_header', 'save_tensors', 'stored_kind', 'load_tensors']
 
 # %% ../../nbs/internals/data/01_storage.ipynb #f2b8fa98
 import hashlib
@@ -129,6 +129,15 @@ def save_tensors(
     sealed = whole | {"seal": digest(json.dumps(whole).encode())}
     with replacing(Path(path)) as scratch:
         scratch.write_bytes(save(packed, {"vlmuq": json.dumps(sealed)}))
+
+
+def stored_kind(path: str | Path) -> str:
+    "What a file of `save_tensors` says that it is; empty for any other file."
+    try:
+        with safe_open(Path(path).expanduser(), framework="np") as stored:
+            return str(json.loads((stored.metadata() or {}).get("vlmuq", "{}")).get("kind", ""))
+    except SafetensorError, json.JSONDecodeError:
+        return ""
 
 
 def load_tensors(

@@ -31,7 +31,10 @@ from .studies.active import ActiveStudy
 from .studies.calibration import CalibrationStudy
 from .studies.context import ContextStudy
 from .studies.failure import FailureStudy
+from .studies.few_labels import FewLabelsStudy
 from .studies.function_space import FunctionSpaceStudy
+from .studies.guarantee import GuaranteeStudy
+from .studies.next_label import NextLabelStudy
 from .studies.resources import ResourcesStudy
 from .studies.triage import TriageStudy
 from .study import Study
@@ -45,7 +48,10 @@ STUDIES: dict[str, type[Study]] = {
     "calibration": CalibrationStudy,
     "active": ActiveStudy,
     "failure": FailureStudy,
+    "few_labels": FewLabelsStudy,
+    "next_label": NextLabelStudy,
     "triage": TriageStudy,
+    "guarantee": GuaranteeStudy,
 }
 
 # %% ../../nbs/internals/experiments/02_run.ipynb #91ed0b89

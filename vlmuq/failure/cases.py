@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Cases', 'FailurePredictor', 'encode_cases', 'caption_cases', 'toy_cases']
 
-# %% ../../nbs/6_failure/01_cases.ipynb #20a0ffb6
+# %% ../../nbs/6_failure/01_cases.ipynb #84e0d3e3
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from ..belief.toy import TOY_SCALE, toy_embeddings
 from ..data.inputs import as_images
 from ..data.layouts import positions_of
 from ..encoders.clip import ClipEncoder, ImageEncoder
@@ -205,14 +206,8 @@ def caption_cases(
         images, captions, same_words[offered] == same_words[:, None], second, scale, offered
     )
 
-# %% ../../nbs/6_failure/01_cases.ipynb #dd977493
+# %% ../../nbs/6_failure/01_cases.ipynb #8c3d80af
 def toy_cases(n: int = 2000, n_classes: int = 6, d: int = 32, seed: int = 0) -> Cases:
     "Labelled cases with a second view. `seed` draws the images; the world is always the same."
-    world, draws = torch.Generator().manual_seed(0), torch.Generator().manual_seed(seed + 1)
-    centres, second_centres, misreading = torch.randn(3, n_classes, d, generator=world) / d**0.5
-    labels = torch.randint(n_classes, (n,), generator=draws)
-    noise, second_noise = 0.4 * torch.randn(2, n, d, generator=draws)
-    texts = centres + misreading
-    return Cases(
-        centres[labels] + noise, texts, labels, second_centres[labels] + second_noise, scale=12
-    )
+    first, second, texts, labels = toy_embeddings(n, n_classes, d, seed)
+    return Cases(first, texts, labels, second, TOY_SCALE)

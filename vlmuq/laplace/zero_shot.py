@@ -5,31 +5,38 @@
 # %% auto #0
 __all__ = ['METHODS', 'NEED_LABELS', 'Prediction', 'ZeroShotClassifier']
 
-# %% ../../nbs/5_laplace/07_zero_shot.ipynb #4177d2e2
+# %% ../../nbs/5_laplace/07_zero_shot.ipynb #dfb19dcb
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from ..data.layouts import positions_of
+from ..belief.embedder import ImageEstimator, as_truth, checked_classes, places_of
+from ..belief.posterior import Learner, Posterior
+from ..belief.process import Seen
+from ..belief.stored import posterior_from, posterior_tensors
+from ..data.images import stored_reading
+from ..data.inputs import as_examples
+from ..data.layouts import as_labels
 from ..data.storage import load_tensors, save_tensors
+from ..data.survey import fit_reading
 from ..encoders import DEFAULT_ENCODER
 from ..encoders.cache import Features
 from ..encoders.clip import ClipEncoder
 from ..encoders.prompts import TEMPLATE, WORDINGS, prompts, zero_shot_logits
-from .calibration import FITTED, FewShot, fit_few_shot, label_free_logits
+from .calibration import FITTED, label_free_logits
 from .factor_files import OtherModelError, load_posterior
 from .fitting import ClipPosterior
 from .probcosine import Moments, probit_predictive, sampled_predictive
 from ..stats.gaussian_classes import LinearHead
 from ..stats.pooling import fit_weights
 
-# %% ../../nbs/5_laplace/07_zero_shot.ipynb #d92dcb8a
+# %% ../../nbs/5_laplace/07_zero_shot.ipynb #21dac71e
 METHODS = ("clip", "temperature", "bayesvlm", "label_free", "few_shot")
 NEED_LABELS = ("temperature", "few_shot")
 
@@ -40,8 +47,8 @@ class Prediction(NamedTuple):
     epistemic: NDArray[np.float64]  # (n,), the doubt that those variances cause, in nats
 
 
-class ZeroShotClassifier:
-    "CLIP as a classifier. Images are files, Pillow images, uint8 arrays, or `Features`."
+class _Asking(ImageEstimator):
+    "The arguments, and what CLIP says before any label."
 
     def __init__(
         self,
@@ -55,42 +62,49 @@ class ZeroShotClassifier:
     ) -> None:
         if method not in (None, *METHODS):
             raise ValueError(f"Unknown method {method!r}: choose from {', '.join(METHODS)}.")
-        prompts(class_names, template)  # refuses bad names before the model is loaded
-        self.classes_ = np.array([str(name) for name in class_names])
-        self.descriptions = list(self.classes_.tolist() if descriptions is None else descriptions)
-        if len(self.descriptions) != len(self.classes_):
+        prompts(class_names, template)
+        self.classes_: NDArray[Any] = np.array(checked_classes(class_names))
+        self._words = list(self.classes_.tolist() if descriptions is None else descriptions)
+        if len(self._words) != len(self.classes_):
             raise ValueError("Give one description for each class.")
+        self.class_names, self.method, self.template = class_names, method, template
+        self.descriptions, self._given = descriptions, {"encoder": encoder, "posterior": posterior}
         chosen = encoder or (posterior.encoder if posterior else DEFAULT_ENCODER)
         self.encoder = ClipEncoder(chosen) if isinstance(chosen, str) else chosen
         if posterior and posterior.encoder.weights_digest != self.encoder.weights_digest:
             raise OtherModelError(
                 f"This posterior is for {posterior.encoder.name}, not {self.encoder.name}."
             )
-        self.method, self.template, self._given_posterior = method, template, posterior
-        self.few_shot_: FewShot | None = None
-        self.inverse_temperature_ = 1.0
+        self._own_posterior, self.reading_ = posterior, self.encoder.reading
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        "As they were given: the attributes `encoder` and `posterior` are the loaded ones."
+        names = ("class_names", "method", "template", "descriptions")
+        return {name: getattr(self, name) for name in names} | self._given
 
     @cached_property
     def posterior(self) -> ClipPosterior:
-        return self._given_posterior or load_posterior(self.encoder)
+        return self._own_posterior or load_posterior(self.encoder)
 
     @cached_property
     def _texts(self) -> Features:
-        return self.encoder.encode_texts(prompts(self.descriptions, self.template))
+        return self.encoder.encode_texts(prompts(self._words, self.template))
 
     @cached_property
     def _wordings(self) -> Tensor:
         texts = [
-            p
-            for wording in (self.template, *WORDINGS[1:])
-            for p in prompts(self.descriptions, wording)
+            p for wording in (self.template, *WORDINGS[1:]) for p in prompts(self._words, wording)
         ]
         return self.encoder.encode_texts(texts).embeddings.view(
             len(WORDINGS), len(self.classes_), -1
         )
 
     def _features(self, images: Any) -> Features:
-        return images if isinstance(images, Features) else self.encoder.encode_images(images)
+        return (
+            images
+            if isinstance(images, Features)
+            else self.encoder.encode_images(images, reading=self.reading_)
+        )
 
     def _plain(self, images: Features) -> Tensor:
         return zero_shot_logits(
@@ -106,15 +120,33 @@ class ZeroShotClassifier:
     def _moments(self, images: Features) -> Moments:
         return self.posterior.logits(images, self._texts)
 
-    def fit(self, images: Any, labels: ArrayLike) -> ZeroShotClassifier:
-        "Learn from labelled images. Labels are class names, never positions."
-        features = self._features(images)
-        targets = torch.tensor(
-            positions_of(labels, self.classes_.tolist(), len(features.embeddings))
-        )
-        (self.inverse_temperature_,) = fit_weights([self._plain(features)], targets)
+# %% ../../nbs/5_laplace/07_zero_shot.ipynb #b9bfe7bf
+class ZeroShotClassifier(_Asking):
+    "CLIP as a classifier, with the variances of its logits. It also takes `Features` for images."
+
+    belief_: Posterior | None = None
+    inverse_temperature_ = 1.0
+
+    def _seen(self, images: Features) -> Seen:
+        return Seen(images.unit, self._label_free(images).float())
+
+    def fit(self, images: Any, labels: ArrayLike | None = None) -> Self:
+        "Learn from labelled images. Class folders and data sets bring their own labels."
+        if isinstance(images, Features):
+            given = None if labels is None else as_labels(labels, len(images.unit), "The labels")
+        else:
+            images, given = as_examples(images, labels)
+            self.reading_ = fit_reading(images, self.encoder.reading)
+        if given is None:
+            raise ValueError("fit needs labels. `Belief` learns from images without them.")
+        places, self.classes_ = places_of(given, [str(name) for name in self.class_names])
+        features, targets = self._features(images), torch.tensor(places)
+        if not (named := targets >= 0).any():
+            raise ValueError("None of these labels names a class.")
+        (self.inverse_temperature_,) = fit_weights([self._plain(features)[named]], targets[named])
         if self.method in (None, "few_shot"):
-            self.few_shot_ = fit_few_shot(features.embeddings, self._label_free(features), targets)
+            truth = as_truth(targets[named], len(self.classes_))
+            self.belief_ = Learner(self._seen(features.take(named)), truth).posterior
         self.n_labels_ = len(targets)
         return self
 
@@ -125,8 +157,8 @@ class ZeroShotClassifier:
         features = self._features(images)
         if self.method == "bayesvlm":
             return probit_predictive(self._moments(features)).numpy()
-        if self.few_shot_:
-            logits = self.few_shot_.logits(features.embeddings, self._label_free(features))
+        if self.belief_:
+            logits = self.belief_.logits(self._seen(features))
         elif self.method == "label_free":
             logits = self._label_free(features)
         else:
@@ -135,7 +167,7 @@ class ZeroShotClassifier:
             )
         return logits.softmax(1).numpy()
 
-    def predict(self, images: Any) -> NDArray[np.str_]:
+    def predict(self, images: Any) -> NDArray[Any]:
         "The most probable class name of each image."
         return np.asarray(self.classes_[self.predict_proba(images).argmax(axis=1)])
 
@@ -150,19 +182,20 @@ class ZeroShotClassifier:
         header = {
             "encoder": self.encoder.name,
             "weights": self.encoder.weights_digest,
-            "own_posterior": self._given_posterior is not None,
+            "own_posterior": self._own_posterior is not None,
             "arguments": {
                 "method": self.method,
                 "template": self.template,
-                "descriptions": self.descriptions,
+                "descriptions": self._words,
             },
-            "classes": self.classes_.tolist(),
+            "classes": [str(name) for name in self.class_names],
+            "answers": self.classes_.tolist(),
+            "reading": self.reading_,
             "n_labels": getattr(self, "n_labels_", 0),
             "inverse_temperature": self.inverse_temperature_,
-            "pooling": self.few_shot_ and self.few_shot_.weights,
         }
-        head = self.few_shot_.head._asdict() if self.few_shot_ else {}
-        save_tensors(path, head, header, kind="zero-shot classifier", version=1)
+        tensors = posterior_tensors(self.belief_) if self.belief_ else {}
+        save_tensors(path, tensors, header, kind="zero-shot classifier", version=2)
 
     @classmethod
     def load(
@@ -172,7 +205,7 @@ class ZeroShotClassifier:
         posterior: ClipPosterior | None = None,
     ) -> ZeroShotClassifier:
         "Read what `save` wrote. Give a local encoder, or a posterior of your own, again."
-        head, header = load_tensors(path, kind="zero-shot classifier", version=1)
+        tensors, header = load_tensors(path, kind="zero-shot classifier", version=2)
         if header["own_posterior"] and posterior is None:
             raise ValueError(
                 f"{path} was made with a posterior of your own: pass it as `posterior`."
@@ -182,7 +215,16 @@ class ZeroShotClassifier:
         if self.encoder.weights_digest != header["weights"]:
             raise OtherModelError(f"{path} was fitted with other weights ({header['encoder']}).")
         self.inverse_temperature_ = header["inverse_temperature"]
-        self.few_shot_ = FewShot(LinearHead(**head), header["pooling"]) if head else None
+        self.classes_, self.reading_ = (
+            np.array(header.get("answers", self.classes_)),
+            stored_reading(header),
+        )
+        if tensors and header["format"] == 1:  # two weights, and a linear head
+            own, of_head = header["pooling"]
+            head = LinearHead(of_head * tensors["weight"], of_head * tensors["bias"])
+            self.belief_ = Posterior(weight=own, linear=head)
+        elif tensors:
+            self.belief_ = posterior_from(tensors)
         if header["n_labels"]:
             self.n_labels_ = header["n_labels"]
         return self

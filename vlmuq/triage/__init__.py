@@ -1,3 +1,1 @@
 """From a folder of images to labels that say which ones need a human."""
-
-MAX_CLASSES = 2000

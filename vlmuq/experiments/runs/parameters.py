@@ -43,7 +43,7 @@ class Parameters(BaseModel):
     study: str = Field(
         "function_space",
         description="function_space, ablation, resources, context, calibration, active, failure, "
-        "triage, or your own as FILE.py:Class or module:Class",
+        "few_labels, next_label, triage, guarantee, or your own as FILE.py:Class or module:Class",
     )
     budget: Literal["quick", "standard", "paper"] | None = Field(
         None, description="quick, standard or paper; standard with CUDA, else quick"
@@ -79,6 +79,7 @@ class Parameters(BaseModel):
     )
     labels: int | None = Field(None, ge=2, description="the most labels to use")
     images: int | None = Field(None, ge=10, description="the most images to score")
+    no_class: str | None = Field(None, description="a class whose images are of no class")
     fast: bool = Field(False, description="compute in bfloat16, if the processor has it")
     cluster: str = Field(
         "local",

@@ -81,7 +81,18 @@ def first_of_each(records: Iterable[Record]) -> dict[str, Record]:
 
 
 type Published = Mapping[tuple[str, str, str], float]  # by method, metric and against
-_LOWER_IS_BETTER = ("nll", "ece", "fpr95", "aurc", "review", "seconds", "mebibytes")
+_LOWER_IS_BETTER = (
+    "nll",
+    "ece",
+    "fpr95",
+    "aurc",
+    "errors",
+    "looks",
+    "broken",
+    "hand_backs",
+    "seconds",
+    "mebibytes",
+)
 _UNRANKED = ("error", "broken", "flagged")
 
 

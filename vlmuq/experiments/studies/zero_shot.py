@@ -5,14 +5,17 @@
 # %% auto #0
 __all__ = ['ZeroShotStudy']
 
-# %% ../../../nbs/internals/experiments/studies/06_zero_shot.ipynb #2ba01d56
+# %% ../../../nbs/internals/experiments/studies/06_zero_shot.ipynb #11dc0cc7
 import math
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ...belief.embedder import SECOND_SIDE
+from ...data.class_names import class_indices
 from ...data.datasets import load_dataset, one_line_about
 from ...data.images import CENTRE
 from ...data.layouts import Dataset, Split
@@ -28,7 +31,7 @@ from ..training.budgets import BUDGETS
 from ...laplace.factor_files import SHIPPED, load_posterior
 from ...laplace.fitting import ClipPosterior
 
-# %% ../../../nbs/internals/experiments/studies/06_zero_shot.ipynb #b71ae9e1
+# %% ../../../nbs/internals/experiments/studies/06_zero_shot.ipynb #779b79a6
 class ZeroShotStudy(Study):
     "A study of a frozen encoder. A subclass says how to `measure` one method and seed."
 
@@ -44,7 +47,21 @@ class ZeroShotStudy(Study):
             )
         if {"train", "test"} <= set(dataset.splits):
             check_classes(dataset, dataset.splits["train"], dataset.splits["test"])
-        return dataset
+        return self._without_strays(dataset)
+
+    def _without_strays(self, dataset: Dataset) -> Dataset:
+        self.strays: list[Split] = []
+        if not (name := self.parameters.no_class):
+            return dataset
+        (stray,), splits = class_indices([name], dataset.class_names, ["no_class"]), {}
+        if stray < 0:
+            raise ValueError(f"no_class: {dataset.name} has no class {name!r}.")
+        for key, split in dataset.splits.items():
+            others, rest = split.take(split.labels == stray), split.take(split.labels != stray)
+            self.strays.append(Split(others.images, np.full(len(others), -1)))
+            splits[key] = Split(rest.images, rest.labels - (rest.labels > stray))
+        names = [n for i, n in enumerate(dataset.class_names) if i != stray]
+        return replace(dataset, splits=splits, class_names=names)
 
     @cached_property
     def train(self) -> Split | None:
@@ -69,7 +86,9 @@ class ZeroShotStudy(Study):
 
     @cached_property
     def second(self) -> DinoEncoder:
-        return DinoEncoder(device=self.device, fast=self.parameters.fast, reading=CENTRE)
+        return DinoEncoder(
+            device=self.device, fast=self.parameters.fast, side=SECOND_SIDE, reading=CENTRE
+        )
 
     @property
     def second_identity(self) -> dict[str, Any]:

@@ -1,0 +1,7 @@
+# The belief and a logistic probe, from one label a class to 1,000 in all.
+study: few_labels
+dataset: cifar10
+budget: quick
+seeds: 3
+fast: true
+out_dir: figures

@@ -1,0 +1,5 @@
+# False guarantees in simulated jobs, for five kinds of people.
+study: guarantee
+dataset: simulated
+budget: standard
+out_dir: figures

@@ -1,0 +1,7 @@
+# Five rules for choosing the belief's next labels.
+study: next_label
+dataset: eurosat
+budget: quick
+seeds: 5
+fast: true
+out_dir: figures

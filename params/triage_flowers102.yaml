@@ -1,6 +1,0 @@
-# The guarantee, the share to review, and unnamed classes.
-study: triage
-dataset: flowers102
-budget: standard
-fast: true
-out_dir: figures
