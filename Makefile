@@ -83,3 +83,4 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.labels
 	$(BIN)/python -m benchmarks.laplace
 	$(BIN)/python -m benchmarks.encoding
+	$(BIN)/python -m benchmarks.second_encoder

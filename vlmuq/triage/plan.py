@@ -77,8 +77,8 @@ def _factors(mean: float, errors_seen: float = 0) -> Floats:
 _PRIOR_ERRORS = 4  # the model's own estimate weighs as much as an audit with this many errors
 _NO_DRAWS = Draws(*np.zeros((3, 0)))
 
-# %% ../../nbs/7_triage/03_plan.ipynb #8e909c90
-TEACHING_ROUNDS, MOST_ROUNDS = 6, 12
+# %% ../../nbs/7_triage/03_plan.ipynb #0255d192
+TEACHING_ROUNDS, MOST_ROUNDS = 7, 12
 
 
 class Outlook(NamedTuple):
@@ -157,12 +157,15 @@ def _going_on(audit: Audit, outlook: Outlook, failing: set[int]) -> tuple[_Optio
             )
     return _option(parts, int((job.open & ~accepted).sum())), factor
 
-# %% ../../nbs/7_triage/03_plan.ipynb #900e2a3a
+# %% ../../nbs/7_triage/03_plan.ipynb #68b15dba
 def _issue(audit: Audit, option: _Option) -> None:
     job, freeze = audit.job, audit.freeze
     spare, members, accepted = MOST_ROUNDS - 2 - job.rounds, freeze.members(), job.accepted
     for index, (good, middling, bad) in option.draws.items():
-        count = good if spare > 2 else middling if spare == 2 else bad if spare else 2 * bad
+        # One error more than foreseen costs about 1 / limit draws, and late rounds allow for some.
+        per_error = 1 / job.limits.strictest
+        late = (2 * bad + 5 * per_error, bad + per_error, middling + per_error / 2)
+        count = late[max(spare, 0)] if spare < len(late) else good
         if count or not (len(option.by_choice) or audit.unsettled.any()):
             rows = members[index][accepted[members[index]]]
             batch = rows[: max(int(count), 10)]
@@ -185,7 +188,7 @@ def _without_freeze(job: Job, outlook: Outlook, afresh: _Option) -> Step:
     n_open, taught = int(job.open.sum()), int((job.answer != OPEN).sum())
     is_hopeless = afresh.looks >= 0.95 * n_open
     wanted = n_open if is_hopeless else len(afresh.by_choice)
-    most = max(40, job.n_classes, taught, min(n_open // 50, 1000))
+    most = max(40, job.n_classes, taught // 2, min(n_open // 50, 1000))
     most = min(most, max(n_open // 3, 40))
     can_teach = job.rounds < TEACHING_ROUNDS and n_open > 2 * most
     if outlook.choose and can_teach and (wanted >= 20 or not (outlook.has_labels or job.rounds)):
@@ -233,7 +236,7 @@ def plan(job: Job, outlook: Outlook, has_grown: bool = False) -> Step:
     "Decide the next step, and record it in the job. `has_grown` says that images were added."
     waiting = job.present & ((job.answer == OPEN) | (job.look == Look.ASKED_AGAIN))
     job.rounds += bool(job.asked.any() and not (job.asked & waiting).any())
-    job.rounds = min(job.rounds, TEACHING_ROUNDS - 2) if has_grown else job.rounds
+    job.rounds = min(job.rounds, TEACHING_ROUNDS - 3) if has_grown else job.rounds
     job.asked[:], step = False, None
     if job.freeze and job.accepted.any() and (len(job.freeze.sizes) > 1) == job.limits.per_class:
         step = _with_freeze(Audit(job, job.freeze), outlook, has_grown)
@@ -244,5 +247,7 @@ def plan(job: Job, outlook: Outlook, has_grown: bool = False) -> Step:
     if not (job.open.any() or again.any()):
         return Step("guaranteed", 0, {})
     if step.kind == "guaranteed":
-        job.rounds = min(job.rounds, TEACHING_ROUNDS)  # should it be lost, there is room to mend it
+        job.rounds = min(
+            job.rounds, TEACHING_ROUNDS - 1
+        )  # should it be lost, there is room to mend it
     return step._replace(looks=max(step.looks + int(again.sum()), int(job.asked.sum())))

@@ -72,7 +72,7 @@ class ActiveStudy(ZeroShotStudy):
         pool, val = hold_out(rest, 1 / 6, seed)
         if len(pool) < _SPENT[-1] or not len(val):
             raise ValueError(
-                f"The study active needs a pool of {_SPENT[-1]} images; this set leaves {len(pool)}."
+                f"The study active needs a pool of {_SPENT[-1]} images; this leaves {len(pool)}."
             )
         in_pool, in_val, in_targets = (
             self.features.take(part.images.tolist()) for part in (pool, val, targets)
