@@ -196,6 +196,71 @@ def test_sheets_of_several_people_merge(auditing, triage, truth):
     assert rows[late["path"]].confirmed and not rows[disputed.path].confirmed
 
 
+@pytest.mark.parametrize("order", [("ann2.csv", "bob2.csv"), ("bob2.csv", "ann2.csv")])
+def test_sheets_that_went_their_own_ways_merge_too(order, auditing, triage, truth):
+    drawn = asked(auditing)
+    confirm(drawn, truth)
+    save(auditing, "ann.csv")
+    confirm(drawn[:4], dict.fromkeys(truth, "none of these"))
+    save(auditing, "bob.csv")
+    assert is_guaranteed(triage("ann.csv", "ann2.csv")) > is_guaranteed(
+        triage("bob.csv", "bob2.csv")
+    )
+    found = triage(order, "both.csv")
+    again = {row.path for row in found.rows if row.reason.startswith("second look")}
+    assert not is_guaranteed(found) and again >= {row["path"] for row in drawn[:4]}
+
+
+def test_deleting_disputed_photos_and_rerunning_change_no_plan(auditing, triage, hand_back, truth):
+    drawn = asked(auditing)
+    confirm(drawn, truth | {row["path"]: "none of these" for row in drawn[:3]})
+    Path("new", drawn[0]["path"]).unlink()
+    hand_back(auditing)
+    written = Path("out.csv").read_bytes()
+    triage("out.csv")
+    assert Path("out.csv").read_bytes() == written
+    assert finish(hand_back, truth).summary[4].startswith("Done")
+
+
+def test_part_of_a_sheet_needs_the_whole_and_so_does_a_sort(auditing, triage, truth):
+    confirm(drawn := asked(auditing), truth)
+    save([row | {"job": auditing[0]["job"]} for row in drawn], "part.csv")
+    with pytest.raises(ValueError, match="Give the whole sheet too"):
+        triage("part.csv", "next.csv")
+    save([{k: row[k] for k in ("path", "label")} for row in auditing], "cut.csv")
+    with pytest.raises(ValueError, match="repeats the model's guesses"):
+        triage("cut.csv")
+    save(
+        [a | {"path": b["path"]} for a, b in zip(auditing, auditing[::-1], strict=True)], "cut.csv"
+    )
+    with pytest.raises(ValueError, match="another image's row"):
+        triage("cut.csv", "next.csv")
+    assert is_guaranteed(triage("part.csv"))  # the whole is at the output path
+
+
+def test_an_audit_may_be_answered_in_a_label_file(auditing, triage, truth):
+    save([{"file": row["path"], "class": truth[row["path"]]} for row in asked(auditing)], "a.csv")
+    assert is_guaranteed(triage(["labels", "a.csv"]))
+    save([{"file": (path := asked(auditing)[0]["path"]), "class": "none of these"}], "b.csv")
+    rows = {row.path: row for row in triage(["a.csv", "b.csv"], "other.csv").rows}
+    assert rows[path].reason.startswith("second look")
+
+
+def test_odd_headers_and_names_and_a_class_taken_back(triage, hand_back, truth):
+    shutil.move("new/0.png", "new/# 0.png")
+    triage(class_names=NAMED, descriptions={"red": "a red patch"})
+    rows = read("out.csv")
+    rows[0] |= {"label": "crimson", "confirmed": "x", "State": "Ohio", "Job": "7"}
+    rows[1] |= {"job": "check this"}
+    assert hand_back(rows).summary[3].endswith("crimson.")
+    rows = read("out.csv")
+    rows[0] |= {"label": "blue", "State": "Iowa"}
+    save(rows, "edited.csv")
+    first, second, *_ = triage("edited.csv", class_names=["blue", NAMED[1]]).rows
+    assert (first.path, first.label, first.confirmed) == ("# 0.png", "blue", True)
+    assert [*first.added.values(), *second.added.values()] == ["Iowa", "7", "job: check this"]
+
+
 def test_a_sheet_survives_pandas_and_another_machine(
     auditing, triage, truth, tmp_path, monkeypatch
 ):
@@ -224,6 +289,10 @@ def test_guesses_and_stray_corrections_never_count(auditing, triage, truth):
     auditing[0] |= {"confirmed": "true", "label_corrected": NAMED[auditing[0]["label"] == "red"]}
     save(auditing, "cut.csv")
     with pytest.raises(ValueError, match="the column 'label_corrected' says"):
+        triage("cut.csv", "next.csv")
+    auditing[0]["label_corrected"] = "zebra"
+    save(auditing, "cut.csv")
+    with pytest.raises(ValueError, match="says 'zebra'"):
         triage("cut.csv", "next.csv")
 
 

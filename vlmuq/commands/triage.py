@@ -27,7 +27,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--image-column", help="likewise")
     add("--max-error", type=fraction, help="as a share of the accepted images (default: 0.05)")
     add("--max-overall-error", type=fraction, help="as a share of all the readable images")
-    add("--per-class", action="store_true", help="the limits must hold in every class")
+    add("--per-class", action=argparse.BooleanOptionalAction, help="limits in every class")
     add("--confidence", type=fraction, help="of the guarantee (default: 0.95)")
     add("-o", "--output", default="triage.csv", help="the sheet to write (default: triage.csv)")
     add("--report", help="also write this HTML file")

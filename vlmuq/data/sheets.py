@@ -321,7 +321,7 @@ class ImageFinder:
 
 # %% ../../nbs/internals/data/09_sheets.ipynb #48cd804d
 _UNSAFE = re.compile(
-    r"(?s)'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20].*|[\t\r].*|(?![1-9]\d{0,10}$|0$)\d[\d\s.,:/eE+%-]*)"
+    r"(?s)'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20].*|[\t\r].*|#\s.*|(?![1-9]\d{0,10}$|0$)\d[\d\s.,:/eE+%-]*)"
 )
 
 

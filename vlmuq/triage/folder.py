@@ -38,7 +38,7 @@ from .sheet import Row, checksum, content_mark, record_cell, write_sheet
 from .sources import Folder, Sources, gather
 from .summary import MISSING, Standing, rows_of, summary_of
 
-# %% ../../nbs/internals/triage/07_folder.ipynb #0f5bd7c0
+# %% ../../nbs/internals/triage/07_folder.ipynb #6fbe6147
 def _classes(named: Sequence[str] | None, earlier: Sequence[str], sources: Sources) -> list[str]:
     "A job's classes keep their order, since its frozen labels count through them."
     if named:
@@ -49,7 +49,7 @@ def _classes(named: Sequence[str] | None, earlier: Sequence[str], sources: Sourc
     if earlier:
         return list(earlier)
     rows = [row for sheet in sources.sheets for _, row in sheet.rows if row.label]
-    labels = sources.labels.values()
+    labels = [label for _, label in sources.labels]
     # A class folder, or a guess in a sheet of release 0.3, is no slip however rare it is.
     meant = {row.label for row in rows if not row.confirmed} | {
         x.name for x in labels if x.from_folder
@@ -70,9 +70,7 @@ def _ledger(
         refuse_labels_elsewhere(sheet, classes)
     take_sheets(ledger, sources.sheets)
     inside = [
-        Statement(mark, *label[1:3])
-        for mark, label in sources.labels.items()
-        if mark in ledger.index
+        Statement(mark, *label[1:3]) for mark, label in sources.labels if mark in ledger.index
     ]
     take_hearsay(ledger, inside, given=True)
     return ledger
@@ -96,7 +94,7 @@ def _gone(ledger: Ledger, folder: Folder, sources: Sources) -> list[tuple[str, s
         )
     ]
 
-# %% ../../nbs/internals/triage/07_folder.ipynb #b20c16df
+# %% ../../nbs/internals/triage/07_folder.ipynb #bed6db63
 def _teach(
     model: Triage, batch: Batch, ledger: Ledger, elsewhere: Sequence[tuple[Label, int]]
 ) -> None:
@@ -113,6 +111,10 @@ def _teach(
         if encoded.problems:
             say(f"{len(encoded.problems):,} labelled images are unreadable, and are left out.")
         codes = dict(zip(which.tolist(), (elsewhere[row][1] for row in encoded.rows), strict=True))
+        if len({*zip(which.tolist(), (elsewhere[r][1] for r in encoded.rows), strict=True)}) > len(
+            codes
+        ):
+            say("Some images outside the folder have two labels. The last one teaches.")
         images, places, keys = (
             images.joined(more),
             places + [codes[i] for i in sorted(codes)],
@@ -123,13 +125,13 @@ def _teach(
 
 
 def _advance(
-    model: Triage, ledger: Ledger, folder: Folder, labels: dict[str, Label] | None
+    model: Triage, ledger: Ledger, folder: Folder, labels: list[tuple[str, Label]] | None
 ) -> tuple[Standing, dict[str, str]]:
     """Plan the next step. Also says, by path, why a file was not judged. A saved model has no
     `labels`."""
     coded = [
         (label, ledger.code(*label[1:3]))
-        for mark, label in (labels or {}).items()
+        for mark, label in labels or ()
         if mark not in ledger.index
     ]
     if labels is not None:
@@ -157,7 +159,7 @@ def _advance(
     return Standing.of(ledger, outlook, step, status, judged, notes), problems
 
 
-def _saved(path: str | Path, settings: dict[str, Any]) -> tuple[Triage, dict[str, Label]]:
+def _saved(path: str | Path, settings: dict[str, Any]) -> tuple[Triage, list[tuple[str, Label]]]:
     "A saved model, and the labels that people gave its images."
     if fixed := sorted({"class_names", "descriptions", "second"} & set(settings)):
         raise ValueError(
@@ -168,11 +170,11 @@ def _saved(path: str | Path, settings: dict[str, Any]) -> tuple[Triage, dict[str
     )
     names = [*model.knowledge_.names, NO_CLASS]
     labelled = model.knowledge_.labelled.items()
-    return model, {
-        content_mark(key): Label(Path(), names[place], str(path)) for key, place in labelled
-    }
+    return model, [
+        (content_mark(key), Label(Path(), names[place], str(path))) for key, place in labelled
+    ]
 
-# %% ../../nbs/internals/triage/07_folder.ipynb #bc737272
+# %% ../../nbs/internals/triage/07_folder.ipynb #7867eccd
 class Triaged(NamedTuple):
     rows: list[Row]
     summary: list[str]
@@ -182,7 +184,7 @@ class Triaged(NamedTuple):
 def _write(
     standing: Standing, rows: list[Row], sources: Sources, options: dict[str, Any], output: Path
 ) -> None:
-    record = record_cell(standing.ledger.record(options))
+    record = record_cell(standing.ledger.record(options, len({row.content for row in rows})))
     key, added = checksum(record), {c: None for sheet in sources.sheets for c in sheet.added}
     for row in rows:
         row.state = standing.ledger.state(row, key)
@@ -201,6 +203,12 @@ def _remembered(model: Triage) -> dict[str, Any]:
     return options
 
 
+def _still_used(options: dict[str, Any], classes: Sequence[str]) -> dict[str, Any]:
+    keys, described = {*map(class_key, classes)}, options.get("descriptions") or {}
+    kept = {name: words for name, words in described.items() if class_key(name) in keys}
+    return options | {"descriptions": kept or None}
+
+
 def _limits(earlier: Limits, given: dict[str, Any]) -> Limits:
     "A limit that is given replaces both of the earlier ones."
     if {"max_error", "max_overall_error"} & set(given):
@@ -211,7 +219,7 @@ def _limits(earlier: Limits, given: dict[str, Any]) -> Limits:
 def _path(given: str | Path | None) -> Path | None:
     return Path(given).expanduser() if given else None
 
-# %% ../../nbs/internals/triage/07_folder.ipynb #92c8f2a3
+# %% ../../nbs/internals/triage/07_folder.ipynb #ccc620d4
 def triage_folder(
     folder: str | Path,  # or one image
     output: str | Path = "triage.csv",
@@ -232,7 +240,7 @@ def triage_folder(
     paths = [Path(p).expanduser() for p in ([labels] if isinstance(labels, str | Path) else labels)]
     check_outputs(output, _path(report), _path(save_model), _path(model))
     stamp, files = output.exists() and file_digest(output), Folder.read(Path(folder).expanduser())
-    sources = gather(paths, output, files, label_column, image_column)
+    sources = gather(paths, output, files, (label_column, image_column))
     record = (newest(sources.sheets) or (0, {}))[1]
     if model and sources.labels:
         raise ValueError(
@@ -245,7 +253,7 @@ def triage_folder(
     elif paths or sources.sheets or settings.get("class_names") is not None:
         named, earlier = list(settings.pop("class_names", ())), Limits()
         classes = _classes(named, record.get("classes", ()), sources)
-        triage = Triage(classes, **record.get("options", {}) | settings)
+        triage = Triage(classes, **_still_used(record.get("options", {}), classes) | settings)
     else:
         raise ValueError(
             "Give class names (--classes a,b), labels (--labels) or a saved model (--model)."

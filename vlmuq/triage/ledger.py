@@ -6,20 +6,23 @@
 __all__ = ['Statement', 'is_edited', 'holds_work', 'newest', 'refuse_labels_elsewhere', 'Ledger', 'take_answers', 'take_hearsay',
            'keep_drafts', 'take_sheets']
 
-# %% ../../nbs/internals/triage/04_ledger.ipynb #f8fbacc6
+# %% ../../nbs/internals/triage/04_ledger.ipynb #4b66aa58
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..data import class_names
 from ..data.class_names import class_key, match_class
+from ..data.sheets import column_key
 from ..data.storage import digest
 from .job import CANNOT_TELL, NO_CLASS, OPEN, Freeze, Job, Limits, Look
 from .sheet import Added, Flag, Row, Sheet, State, remark
 
-# %% ../../nbs/internals/triage/04_ledger.ipynb #a82a6ea1
+# %% ../../nbs/internals/triage/04_ledger.ipynb #210d7c50
 _ANSWERS = {class_names.NO_CLASS: NO_CLASS, class_names.CANNOT_TELL: CANNOT_TELL}
 
 
@@ -57,30 +60,40 @@ def newest(sheets: Sequence[Sheet]) -> tuple[int, dict[str, Any]] | None:
             f"{cut[0]} has lost its column job, or every row that fills it. Give the whole sheet "
             "that it came from too, with another --labels."
         )
-    return max(
-        records.items(), key=lambda item: (item[1]["freezes"], item[1]["version"]), default=None
-    )
+    ranks = {key: (r["freezes"], r["version"], sum(r["issued"]), key) for key, r in records.items()}
+    return max(records.items(), key=lambda item: ranks[item[0]], default=None)
+
+
+def _meaning(cell: str, classes: Sequence[str]) -> str | None:
+    try:
+        return match_class(cell, classes)
+    except ValueError:  # nearly a class
+        return cell
 
 
 def refuse_labels_elsewhere(sheet: Sheet, classes: Sequence[str]) -> None:
     "Raise if corrections seem to be in a column of the person's own."
-    keys = {class_key(name) for name in (*classes, *_ANSWERS, "?")}
-    for column in sheet.added:
-        filled = [(where, row) for where, row in sheet.rows if column in row.added]
-        naming = [(where, row) for where, row in filled if class_key(row.added[column]) in keys]
-        if column[0].startswith("#") or 2 * len(naming) < len(filled):
-            continue
-        for where, row in naming:
-            is_ours = not row.state or row.checksums[0] == row.state.label
-            differs = class_key(row.added[column]) != class_key(row.label)
-            if row.confirmed and is_edited(row) and is_ours and differs:
+    for column in (column for column in sheet.added if not column[0].startswith("#")):
+        cells = [
+            (where, row, row.added[column]) for where, row in sheet.rows if column in row.added
+        ]
+        is_named_so = re.search(
+            r"(label|class)(corrected|new|fixed|\d*)$|correction", column_key(column[0])
+        )
+        meanings = {
+            cell: _meaning(cell, classes) for cell in islice({c: 0 for *_, c in cells}, 1000)
+        }
+        naming = [entry for entry in cells if is_named_so or meanings.get(entry[2])]
+        for where, row, cell in naming if 2 * len(naming) >= len(cells) else ():
+            said, label = meanings.get(cell) or cell, _meaning(row.label, classes) or row.label
+            if row.confirmed and class_key(said) != class_key(label):
                 raise ValueError(
                     f"{where} is confirmed as {row.label!r}, but the column {column[0]!r} says "
-                    f"{row.added[column]!r}. Only the column label is read: copy your corrections "
-                    "there. If they are not corrections, put # before that column's name."
+                    f"{cell!r}. Only the column label is read: copy your corrections there. If "
+                    "they are not corrections, put # before that column's name."
                 )
 
-# %% ../../nbs/internals/triage/04_ledger.ipynb #90a17cbd
+# %% ../../nbs/internals/triage/04_ledger.ipynb #da045a87
 class Ledger:
     "A job, with the names of its images and classes, and all else that its sheets held."
 
@@ -110,7 +123,7 @@ class Ledger:
             self.job.n_classes += 1
         return _ANSWERS[found] if found in _ANSWERS else self.classes.index(found)
 
-    def restore(self, record: Mapping[str, Any], rows: Iterable[Row]) -> None:
+    def restore(self, record: Mapping[str, Any], rows: Sequence[Row]) -> None:
         "Take up a job from its record and its current rows."
         job, places = self.job, {class_key(name): i for i, name in enumerate(self.classes)}
         for name in ("seed", "freezes", "rounds", "distrust"):
@@ -122,11 +135,12 @@ class Ledger:
             job.freeze = Freeze(
                 label, position, answered_at, np.array(record["sizes"]), np.array(record["issued"])
             )
+        edited = {row.content for row in rows if is_edited(row)}
         for row in rows:
             state, i = row.state, self.index[row.content]
             assert state
             self.known[i] = True
-            if state.answer >= 0 and moved[state.answer] == OPEN:
+            if state.answer >= 0 and moved[state.answer] == OPEN and row.content not in edited:
                 raise ValueError(
                     f"{row.path} is confirmed as {record['classes'][state.answer]!r}, so that "
                     "class must stay."
@@ -140,7 +154,7 @@ class Ledger:
                 freeze.label[i], freeze.position[i], freeze.answered_at[i] = state[1:4]
         job.rival[(job.look == Look.ASKED_AGAIN) & (job.rival == OPEN)] = NO_CLASS
 
-    def record(self, options: Mapping[str, Any]) -> dict[str, Any]:
+    def record(self, options: Mapping[str, Any], size: int) -> dict[str, Any]:
         job, freeze = self.job, self.job.freeze
         own = {
             name: getattr(job, name) for name in ("limits", "seed", "freezes", "rounds", "distrust")
@@ -148,7 +162,7 @@ class Ledger:
         order: dict[str, list[int]] = {
             name: getattr(freeze, name).tolist() if freeze else [] for name in ("sizes", "issued")
         }
-        record = own | order | {"classes": self.classes, "options": options}
+        record = own | order | {"classes": self.classes, "options": options, "size": size}
         # The version rises only with a change, so a sheet handed back as it was stays as it was.
         drafts = sorted(self.drafts.items())
         fingerprint = digest(record, self.contents, job.answer, job.look, job.asked, drafts)[:8]
@@ -171,7 +185,7 @@ class Ledger:
             )
         )
 
-# %% ../../nbs/internals/triage/04_ledger.ipynb #f37fcb25
+# %% ../../nbs/internals/triage/04_ledger.ipynb #37a7a121
 def _by_image(ledger: Ledger, statements: Iterable[Statement]) -> dict[int, list[int]]:
     "The different answers about each image. Any label beats 'cannot tell'."
     found: dict[int, dict[int, None]] = defaultdict(dict)
@@ -236,6 +250,29 @@ def keep_drafts(ledger: Ledger, rows: Iterable[Row]) -> None:
                 _note(ledger, i, f"unconfirmed label: {row.label}")
 
 
+def _unheard(ledger: Ledger, sheet: Sheet, key: int | None, is_older: bool) -> Iterator[Statement]:
+    "The answers in a sheet's rows that are not current. It may have gone its own way for a while."
+    for where, row in sheet.rows:
+        if not (state := row.state) or (state.record != key and is_edited(row)):
+            yield from [Statement(row.content, row.label, where)] * row.confirmed
+        elif state.record != key and state.answer != OPEN:
+            i, record = ledger.index[row.content], sheet.records.get(state.record)
+            is_superseded = state.flags & Flag.GIVEN or (
+                is_older and ledger.job.look[i] == Look.SETTLED
+            )
+            if is_superseded and ledger.job.answer[i] != OPEN:
+                continue
+            if row.confirmed:
+                yield Statement(row.content, row.label, where)
+            elif record:  # hidden for a second look
+                name = (
+                    record["classes"][state.answer]
+                    if state.answer >= 0
+                    else ledger.name(state.answer)
+                )
+                yield Statement(row.content, name, where)
+
+
 def take_sheets(ledger: Ledger, sheets: Sequence[Sheet]) -> None:
     "Restore the job, and add all that the sheets say."
     key, record = newest(sheets) or (None, None)
@@ -243,17 +280,12 @@ def take_sheets(ledger: Ledger, sheets: Sequence[Sheet]) -> None:
     current = [(where, row) for where, row in rows if row.state and row.state.record == key]
     older = [(where, row) for where, row in rows if not (row.state and row.state.record == key)]
     if record:
-        ledger.restore(record, (row for _, row in current))
+        ledger.restore(record, [row for _, row in current])
     for _, row in rows:
         for column, text in row.added.items():
             remark(ledger.added[row.content, row.path], text, column)
     take_answers(ledger, current)
     keep_drafts(ledger, (row for _, row in current))
-    unheard = [
-        Statement(row.content, row.label, where)
-        for where, row in older
-        if row.confirmed
-        and (is_edited(row) or ledger.job.answer[ledger.index[row.content]] == OPEN)
-    ]
-    take_hearsay(ledger, unheard)
+    age = max((sheet.age for sheet in sheets), default=(0, 0))
+    take_hearsay(ledger, [said for s in sheets for said in _unheard(ledger, s, key, s.age < age)])
     keep_drafts(ledger, (row for _, row in older))

@@ -77,7 +77,7 @@ def _factors(mean: float, errors_seen: float = 0) -> Floats:
 _PRIOR_ERRORS = 4  # the model's own estimate weighs as much as an audit with this many errors
 _NO_DRAWS = Draws(*np.zeros((3, 0)))
 
-# %% ../../nbs/7_triage/03_plan.ipynb #0255d192
+# %% ../../nbs/7_triage/03_plan.ipynb #6b94068d
 TEACHING_ROUNDS, MOST_ROUNDS = 7, 12
 
 
@@ -138,7 +138,8 @@ def _going_on(audit: Audit, outlook: Outlook, failing: set[int]) -> tuple[_Optio
     job, freeze = audit.job, audit.freeze
     risk = 1 - outlook.chance_of(freeze.label)
     differs = freeze.covered & (job.answer != freeze.label)
-    wrong = np.where(audit.unsettled, 0.6 * differs, differs)  # some will turn out to be slips
+    in_doubt = audit.unsettled & job.present
+    wrong = np.where(in_doubt, 0.6 * differs, audit.bet_wrong)  # some will turn out to be slips
     accepted, seen = job.accepted, freeze.drawn & (job.answer != OPEN)
     errors, rate = wrong[seen].sum(), max(float(risk[accepted].mean()), 1e-9)
     prior_draws = min(_PRIOR_ERRORS / (job.distrust * rate), 100)
@@ -148,16 +149,14 @@ def _going_on(audit: Audit, outlook: Outlook, failing: set[int]) -> tuple[_Optio
         if index in failing:
             rows = group.rows[accepted[group.rows]]
             ranked, taken = rows[np.argsort(-risk[rows])], (wrong * out)[group.rows].sum()
-            group = group._replace(
-                corrected=group.corrected + (wrong * audit.unsettled)[group.rows].sum()
-            )
+            group = group._replace(corrected=group.corrected + (wrong * in_doubt)[group.rows].sum())
             parts[index] = (
                 ranked,
                 _cheapest(group, risk[ranked], _factors(factor, errors), job.limits, taken),
             )
     return _option(parts, int((job.open & ~accepted).sum())), factor
 
-# %% ../../nbs/7_triage/03_plan.ipynb #68b15dba
+# %% ../../nbs/7_triage/03_plan.ipynb #f9c22419
 def _issue(audit: Audit, option: _Option) -> None:
     job, freeze = audit.job, audit.freeze
     spare, members, accepted = MOST_ROUNDS - 2 - job.rounds, freeze.members(), job.accepted
@@ -166,7 +165,7 @@ def _issue(audit: Audit, option: _Option) -> None:
         per_error = 1 / job.limits.strictest
         late = (2 * bad + 5 * per_error, bad + per_error, middling + per_error / 2)
         count = late[max(spare, 0)] if spare < len(late) else good
-        if count or not (len(option.by_choice) or audit.unsettled.any()):
+        if count or not (len(option.by_choice) or (audit.unsettled & job.present).any()):
             rows = members[index][accepted[members[index]]]
             batch = rows[: max(int(count), 10)]
             freeze.issued[index] = freeze.position[batch].max(initial=freeze.issued[index])
@@ -206,14 +205,16 @@ def _without_freeze(job: Job, outlook: Outlook, afresh: _Option) -> Step:
     return Step("audit", round(afresh.looks), audit.bounds())
 
 
-def _with_freeze(audit: Audit, outlook: Outlook, has_grown: bool) -> Step | None:
+def _with_freeze(audit: Audit, outlook: Outlook, has_grown: bool, was_asked: Mask) -> Step | None:
     "None if this freeze should be given up."
     job, freeze, bounds = audit.job, audit.freeze, audit.bounds()
     failing = {index for index, (most, allowed) in bounds.items() if most > allowed}
     if not failing and not has_grown:
         return Step("guaranteed", int((job.open & ~job.accepted).sum()), bounds)
     option, factor = _going_on(audit, outlook, failing)
-    if not failing or not (freeze.drawn & job.open).any():
+    if failing and (freeze.drawn & job.present & (job.open | (job.look == Look.ASKED_AGAIN))).any():
+        job.asked |= was_asked & job.open  # the last plan stands until its draws are answered
+    else:
         before, job.distrust = job.distrust, max(factor, 1)
         again = min(1.15 * _afresh(job, outlook).looks, int(job.open.sum()))
         # A few disagreements may all be slips, so they get their second look before we give up.
@@ -223,13 +224,13 @@ def _with_freeze(audit: Audit, outlook: Outlook, has_grown: bool) -> Step | None
             return None
         job.distrust = before
         if not failing:
-            return _with_freeze(audit, outlook, False)
+            return _with_freeze(audit, outlook, False, was_asked)
         if option.looks < again or not waits:
             _issue(audit, option)
             job.asked[option.by_choice] = True
     _second_looks(audit, outlook)
-    job.asked |= freeze.drawn & job.open
-    return Step("audit", round(option.looks), bounds)
+    job.asked |= (freeze.drawn & job.open) | (job.present & (job.look == Look.ASKED_AGAIN))
+    return Step("audit", round(option.looks), bounds) if job.asked.any() else None
 
 
 def plan(job: Job, outlook: Outlook, has_grown: bool = False) -> Step:
@@ -237,9 +238,9 @@ def plan(job: Job, outlook: Outlook, has_grown: bool = False) -> Step:
     waiting = job.present & ((job.answer == OPEN) | (job.look == Look.ASKED_AGAIN))
     job.rounds += bool(job.asked.any() and not (job.asked & waiting).any())
     job.rounds = min(job.rounds, TEACHING_ROUNDS - 3) if has_grown else job.rounds
-    job.asked[:], step = False, None
+    was_asked, job.asked, step = job.asked, np.zeros_like(job.asked), None
     if job.freeze and job.accepted.any() and (len(job.freeze.sizes) > 1) == job.limits.per_class:
-        step = _with_freeze(Audit(job, job.freeze), outlook, has_grown)
+        step = _with_freeze(Audit(job, job.freeze), outlook, has_grown, was_asked)
     if step is None:
         job.freeze = None
         step = _without_freeze(job, outlook, _afresh(job, outlook))

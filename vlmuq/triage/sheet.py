@@ -6,7 +6,7 @@
 __all__ = ['COLUMNS', 'REMARKS', 'content_mark', 'checksum', 'Flag', 'State', 'Row', 'record_cell', 'write_sheet', 'Sheet',
            'remark', 'read_sheet']
 
-# %% ../../nbs/internals/triage/03_sheet.ipynb #53f1cd4c
+# %% ../../nbs/internals/triage/03_sheet.ipynb #d888fc00
 import base64
 import csv
 import io
@@ -22,10 +22,10 @@ from typing import Any, NamedTuple
 
 from ..data.class_names import class_key
 from ..data.label_files import refuse_cut_sheet
-from ..data.sheets import as_cell, from_cell, is_true, read_table
+from ..data.sheets import as_cell, column_key, from_cell, is_true, read_table
 from ..data.storage import check_header, write_text
 
-# %% ../../nbs/internals/triage/03_sheet.ipynb #1d08f074
+# %% ../../nbs/internals/triage/03_sheet.ipynb #74d986f0
 COLUMNS = (
     *("path", "label", "probability", "review", "reason", "audit", "confirmed", "label_next"),
     *("audit_sample", "content", "state", "job"),
@@ -51,7 +51,7 @@ class Flag(IntFlag):
     GIVEN = auto()  # the answer came from a label file
 
 
-_LAYOUT = struct.Struct("<IhIiBhhBII")
+_LAYOUT = struct.Struct("<IhIiBhhBIII")
 
 
 class State(NamedTuple):
@@ -67,6 +67,7 @@ class State(NamedTuple):
     flags: int
     label: int  # checksums of those cells
     reason: int
+    path: int
 
     def cell(self, content: str) -> str:
         packed = _LAYOUT.pack(*self)
@@ -107,9 +108,11 @@ class Row:
         return Flag(sum(tick << bit for bit, tick in enumerate(ticks)))
 
     @property
-    def checksums(self) -> tuple[int, int]:
-        "Of the label and the reason, as they would be after a spreadsheet has tidied them."
-        return checksum(class_key(self.label)), checksum("".join(self.reason.casefold().split()))
+    def checksums(self) -> tuple[int, int, int]:
+        """Of the label, the reason and the path, as they would be after a spreadsheet has tidied
+        them."""
+        reason, path = ("".join(cell.casefold().split()) for cell in (self.reason, self.path))
+        return checksum(class_key(self.label)), checksum(reason), checksum(path)
 
 # %% ../../nbs/internals/triage/03_sheet.ipynb #49654de2
 _COPIES, _LONGEST_CELL = 40, 32_000  # a spreadsheet cuts a cell at 32,767 characters
@@ -150,8 +153,9 @@ def write_sheet(
         path, text if text.isascii() else f"\ufeff{text}"
     )  # Excel needs the mark to read UTF-8
 
-# %% ../../nbs/internals/triage/03_sheet.ipynb #82c49e1c
+# %% ../../nbs/internals/triage/03_sheet.ipynb #3c15c966
 REMARKS = ("remarks", 0)
+_OURS = {"state": r"(?i)\s*s[a-z2-7]{40}", "job": r"\s*j[\w+/]{60}"}
 
 
 class Sheet(NamedTuple):
@@ -160,6 +164,11 @@ class Sheet(NamedTuple):
     records: dict[int, dict[str, Any]]  # by checksum
     added: list[tuple[str, int]]
     is_whole: bool  # writing it again would lose nothing
+
+    @property
+    def age(self) -> tuple[int, int]:
+        "Larger for a later sheet of a job."
+        return max(((r["freezes"], r["version"]) for r in self.records.values()), default=(0, 0))
 
 
 def remark(added: Added, text: str, column: tuple[str, int] = REMARKS) -> None:
@@ -208,6 +217,8 @@ def _row(cells: dict[str, str], added: Added, where: str) -> Row:
         remark(added, f"probability: {cells['probability']}")
     if not re.fullmatch(r"(audit \d+)?", cells["audit_sample"].lower()):
         remark(added, f"audit_sample: {cells['audit_sample']}")
+    if cells["job"] and not re.match(_OURS["job"], cells["job"]):
+        remark(added, f"job: {cells['job']}")
     for name in ("review", "audit", "label_next"):
         try:
             is_same = is_true(cells[name], name, where) == bool(state.flags & Flag[name.upper()])
@@ -222,6 +233,11 @@ def read_sheet(path: Path) -> Sheet | None:
     "None for a table that is not triage's."
     refuse_cut_sheet(table := read_table(path))
     places = {name: table.column(name) for name in COLUMNS}
+    for name, pattern in _OURS.items():
+        named = (i for i, header in enumerate(table.header) if column_key(header) == name)
+        places[name] = next(
+            (i for i in named if any(re.match(pattern, cells[i]) for _, cells in table.rows)), None
+        )
     lacking = [name for name in ("path", "label", "confirmed", "content") if places[name] is None]
     if lacking:
         return None

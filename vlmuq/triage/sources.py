@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Folder', 'Sources', 'gather']
 
-# %% ../../nbs/internals/triage/05_sources.ipynb #a0a936b9
+# %% ../../nbs/internals/triage/05_sources.ipynb #8d15dfa5
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,10 +18,13 @@ from ..data.progress import say
 from ..data.sheets import ImageFinder
 from ..data.storage import digest, file_digest
 from ..data.survey import survey
-from .ledger import holds_work
-from .sheet import Sheet, content_mark, read_sheet
+from .ledger import holds_work, newest
+from .sheet import Flag, Sheet, content_mark, read_sheet, remark
 
-# %% ../../nbs/internals/triage/05_sources.ipynb #8a5159e7
+# %% ../../nbs/internals/triage/05_sources.ipynb #b6acf17a
+_FEW_ROWS = 5  # deleted rows whose photos simply count as new
+
+
 def _marks(paths: Sequence[Path]) -> list[str]:
     def of_unreadable(path: Path) -> str:
         try:
@@ -62,59 +65,119 @@ class Folder(NamedTuple):
                 row.content = (
                     self.marks[names[0]] if len(names) == 1 else content_mark(digest(row.path))
                 )
+        for where, row in sheet.rows:
+            if row.state and row.checksums[2] != row.state.path:
+                if self.marks.get(row.path, row.content) != row.content:
+                    raise ValueError(
+                        f"{where}: {row.path} stands in another image's row. Undo the last sort, "
+                        "and sort whole rows."
+                    )
+                remark(row.added, f"path: {row.path}")
         contents = set(self.marks.values())
         return sheet if any(row.content in contents for _, row in sheet.rows) else None
 
-# %% ../../nbs/internals/triage/05_sources.ipynb #3b8d897c
+# %% ../../nbs/internals/triage/05_sources.ipynb #b9cf7d28
 class Sources(NamedTuple):
     sheets: list[Sheet]
-    labels: dict[str, Label]  # by content mark; of several files, the last wins
+    labels: list[tuple[str, Label]]  # with their content marks
     replaced: Sheet | None  # the one at the output path
 
 
-def _replaced(output: Path, folder: Folder) -> tuple[Sheet | None, bool]:
-    "The sheet at the output path, and whether the job goes on from it."
-    if not (output.exists() and output.stat().st_size):
-        return None, False
-    own = folder.own_sheet(output)
-    if not (sheet := own or read_sheet(output)) or (not own and holds_work(sheet)):
+def _labels(source: Path, folder: Folder, columns: Sequence[str | None]) -> list[tuple[str, Label]]:
+    found, own = read_labels(source, folder.find, *columns), dict[str, Label]()
+    for mark, label in zip(_marks([label.path for label in found]), found, strict=True):
+        if class_key((other := own.setdefault(mark, label)).name) != class_key(label.name):
+            raise ValueError(
+                f"One image has two labels: {other.name!r} ({other.where}) and {label.name!r} "
+                f"({label.where})."
+            )
+    return [*own.items()]
+
+
+def _refuse_guesses(
+    source: Path, labels: Sequence[tuple[str, Label]], sheets: Sequence[Sheet]
+) -> None:
+    said = {mark: class_key(label.name) for mark, label in labels if not label.from_folder}
+    for sheet in sheets if not is_triage_sheet(source) else ():
+        same = [
+            said.get(row.content) == class_key(row.label)
+            for _, row in sheet.rows
+            if not row.confirmed
+        ]
+        if len(same) >= 20 and sum(same) >= 0.98 * len(same):
+            raise ValueError(
+                f"{source} repeats the model's guesses in {sheet.path}, so it looks like that "
+                "sheet cut down. Hand back the whole sheet; or, if a person chose these labels, "
+                "add a column confirmed that is true."
+            )
+
+
+def _refuse_part(sheets: Sequence[Sheet], folder: Folder) -> None:
+    if not (found := newest(sheets)):
+        return
+    held = {
+        row.content
+        for s in sheets
+        for _, row in s.rows
+        if row.state and row.state.record == found[0]
+    }
+    if min(found[1]["size"] - len(held), len(set(folder.marks.values()) - held)) > _FEW_ROWS:
         raise ValueError(
-            f"{output} holds labels or notes for other images, so it is not replaced: name "
-            "another output."
+            f"The sheet has only {len(held):,} of its {found[1]['size']:,} rows, though their "
+            "images are still there. Give the whole sheet too, with another --labels."
         )
-    return sheet, holds_work(sheet)
+
+
+def _has_spent_confidence(sheet: Sheet, labelled: set[str]) -> bool:
+    "Whether any audit of its job has had an answer, in it or in a label file."
+    drawn = [row for _, row in sheet.rows if row.state and row.state.flags & Flag.AUDIT]
+    return sheet.age[0] > bool(drawn) or any(r.confirmed or r.content in labelled for r in drawn)
+
+
+def _yielding(replaced: Sheet, given: Sequence[Sheet]) -> Sheet:
+    "Without the notes that a sheet as recent has its own version of. A copy then keeps them."
+    is_whole = replaced.is_whole
+    for sheet in (sheet for sheet in given if sheet.age >= replaced.age):
+        theirs = {row.content: row.added for _, row in sheet.rows}
+        for _, row in replaced.rows:
+            for column in sheet.added if row.content in theirs else ():
+                is_whole &= row.added.pop(column, None) in (None, theirs[row.content].get(column))
+    return replaced._replace(is_whole=is_whole)
 
 
 def gather(
-    sources: Sequence[Path],
-    output: Path,
-    folder: Folder,
-    label_column: str | None,
-    image_column: str | None,
+    sources: Sequence[Path], output: Path, folder: Folder, columns: Sequence[str | None]
 ) -> Sources:
-    (replaced, goes_on), sheets, labels = _replaced(output, folder), [], dict[str, Label]()
-    for source in sources:
-        if replaced and source.exists() and source.samefile(output):
-            goes_on = True
-        elif not label_column and (sheet := folder.own_sheet(source)):
-            sheets.append(sheet)
-        else:
-            found, own = (
-                read_labels(source, folder.find, label_column, image_column),
-                dict[str, Label](),
+    "`columns` name the labels and the images in a label file."
+    replaced = own = None
+    if output.exists() and output.stat().st_size:
+        replaced = (own := folder.own_sheet(output)) or read_sheet(output)
+        if not replaced or (not own and holds_work(replaced)):
+            raise ValueError(
+                f"{output} holds labels or notes for other images, so it is not replaced: name "
+                "another output."
             )
-            for mark, label in zip(_marks([label.path for label in found]), found, strict=True):
-                if class_key((other := own.setdefault(mark, label)).name) != class_key(label.name):
-                    raise ValueError(
-                        f"One image has two labels: {other.name!r} ({other.where}) and "
-                        f"{label.name!r} ({label.where})."
-                    )
-            labels |= own
-    sheets += [replaced] if replaced and goes_on else []
-    for sheet in sheets:
-        if not any(row.state for _, row in sheet.rows):
-            say(
-                f"{sheet.path} has no column state, so only its confirmed rows count as yours. "
-                "They teach the model, and the audit starts anew."
-            )
+    others = [path for path in sources if not (own and path.exists() and path.samefile(output))]
+    read = {path: folder.own_sheet(path) for path in others}
+    sheets, labels = [sheet for sheet in read.values() if sheet], list[tuple[str, Label]]()
+    for path in (path for path, sheet in read.items() if not sheet):
+        labels += (found := _labels(path, folder, columns))
+        _refuse_guesses(path, found, [*sheets, *filter(None, [own])])
+    if own and (
+        len(others) < len(sources)
+        or any(
+            own.records.keys() & sheet.records or not sheet.records
+            for sheet in sheets
+            if sheet.rows[0][1].state
+        )
+        or holds_work(own)
+        or _has_spent_confidence(own, {mark for mark, _ in labels})
+    ):
+        sheets.append(replaced := _yielding(own, sheets) if len(others) == len(sources) else own)
+    _refuse_part(sheets, folder)
+    for sheet in (sheet for sheet in sheets if not any(row.state for _, row in sheet.rows)):
+        say(
+            f"{sheet.path} has no column state, so only its confirmed rows count as yours. They "
+            "teach the model, and the audit starts anew."
+        )
     return Sources(sheets, labels, replaced)
