@@ -54,7 +54,7 @@ def near_chance(clip: ClipEncoder, images: Seen, words: Sequence[str]) -> bool:
     confidence, agreement = (found - 1 / len(words)) / (1 - 1 / len(words))
     return bool(confidence < 0.35 or agreement < 0.6)
 
-# %% ../../nbs/internals/triage/01_outlook.ipynb #6c3b1d6e
+# %% ../../nbs/internals/triage/01_outlook.ipynb #d4447820
 class Judged(NamedTuple):
     "An entry for each image."
 
@@ -82,11 +82,15 @@ def judge(belief: Posterior, images: Seen, things: Sequence[str]) -> Judged:
         parts.append((first.numpy(), second.numpy(), expit(odds_against(logits, first))))
     label, runner_up, risk = map(np.concatenate, zip(*parts, strict=True))
     familiarity = belief.familiarity(images).tolist() if belief.means else [0.05] * len(label)
+    # A class that is too easy to have been asked about has few labels to be like.
+    is_taught = (
+        np.ones(len(label), bool) if belief.kept is None else belief.kept.numpy()[label] == 0
+    )
     stranger = [
         f"{NO_CLASS} classes: looks more like {thing}"
         if thing and known < 0.1
-        else "unlike anything seen" * (known < 0.01)
-        for thing, known in zip(things, familiarity, strict=True)
+        else "unlike anything seen" * bool(taught and known < 0.01)
+        for thing, known, taught in zip(things, familiarity, is_taught, strict=True)
     ]
     return Judged(label, runner_up, risk, stranger)
 
