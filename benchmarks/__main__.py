@@ -27,10 +27,11 @@ def measure(name: str, case: Case) -> dict[str, str | float]:
     ]
     baseline, ours = map(statistics.median, zip(*rounds, strict=True))
     capability, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     return {
         "case": name,
         "baseline": case.baseline_name,
-        "hardware": f"{platform.machine()} {capability}, {threads} threads",
+        "hardware": f"{processor} {capability}, {threads} threads",
         "baseline_seconds": round(baseline, 5),
         "seconds": round(ours, 5),
         "ratio": round(baseline / ours, 2),

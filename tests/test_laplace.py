@@ -269,7 +269,7 @@ def study(posterior, tiny_clip, tmp_path):
     }
 
 
-def test_calibration_scores_no_image_with_a_model_that_saw_it(study, monkeypatch):
+def test_calibration_scores_no_image_with_a_model_that_saw_it(tiny_second, study, monkeypatch):
     fit, predict_proba, seen = ZeroShotClassifier.fit, ZeroShotClassifier.predict_proba, {}
 
     def noting(self, images, labels):
@@ -284,7 +284,11 @@ def test_calibration_scores_no_image_with_a_model_that_saw_it(study, monkeypatch
     monkeypatch.setattr(ZeroShotClassifier, "predict_proba", checking)
     report = run(study="calibration", **study)
     assert [len(labelled) for labelled in seen.values()] == [32, 32]
-    assert [record.method for record in report.records] == list(METHODS)
+    assert [record.method for record in report.records] == [
+        *METHODS,
+        "transductive_clip",
+        "transductive",
+    ]
     assert [path.stem for path in report.figures] == ["reliability", "variance_under_noise"]
 
 
