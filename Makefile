@@ -1,7 +1,8 @@
-# The version in .python-version, or else the default one. Asked from the root folder, because here
-# pyenv would refuse to start any version but that one.
-PYTHON ?= $(shell for name in python$$(cat .python-version) python3; do \
-	(cd / && $$name -c 'import sys; print(sys.executable)') 2> /dev/null && break; done)
+# The version in .python-version, or else the default one. That is asked for from the root folder,
+# because here pyenv would start no other version; and never from .venv, which may be out of date.
+WHERE := -c 'import sys; print(sys.executable)' 2> /dev/null
+OUTER_PATH := $(subst $(CURDIR)/.venv/bin:,,$(PATH))
+PYTHON ?= $(shell PATH='$(OUTER_PATH)'; python$$(cat .python-version) $(WHERE) || (cd / && python3 $(WHERE)))
 EXTRAS := notebooks,dev,remote,diffusers,slurm
 VENV := .venv
 READY := $(VENV)/.ready
