@@ -1,6 +1,8 @@
 """How the site shows a notebook's definitions. pyproject.toml hands these to nbdev."""
 
 import inspect
+import re
+from annotationlib import Format, get_annotations
 from itertools import groupby
 
 from IPython.display import Markdown
@@ -8,13 +10,18 @@ from nbdev.process import Processor
 from nbdev.showdoc import BasicMarkdownRenderer
 
 
+def _without_modules(text: str) -> str:
+    return re.sub(r"\b(__main__|collections\.abc|vlmuq(\.[a-z_]+)+)\.(?=_?[A-Z])", "", text)
+
+
 def definition(symbol: type, name: str | None = None, title_level: int = 3) -> object:
     """nbdev shows a class by its __init__, which for a NamedTuple says only *args, **kwargs."""
     if not (inspect.isclass(symbol) and symbol.__init__ is object.__init__):
-        return BasicMarkdownRenderer(symbol, name=name, title_level=title_level)
+        shown = BasicMarkdownRenderer(symbol, name=name, title_level=title_level)._repr_markdown_()
+        return Markdown(_without_modules(shown))
     fields = [
-        f"    {field}: {getattr(kind, '__forward_arg__', kind)}"
-        for field, kind in inspect.get_annotations(symbol).items()
+        f"    {field}: {_without_modules(kind)}"
+        for field, kind in get_annotations(symbol, format=Format.STRING).items()
     ]
     code = "\n".join(["```python", f"class {symbol.__name__}{':' * bool(fields)}", *fields, "```"])
     about = f"*{' '.join(symbol.__doc__.split())}*" if "." in (symbol.__doc__ or "") else ""
