@@ -28,6 +28,7 @@ website:
       - { section: 5. Laplace, contents: 5_laplace/*.ipynb }
       - { section: 6. Failure, contents: 6_failure/*.ipynb }
       - { section: 7. Triage, contents: 7_triage/*.ipynb }
+      - glossary.ipynb
       - { section: Internals, contents: internals/** }
       - run_experiment.ipynb
 
