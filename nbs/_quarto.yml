@@ -21,6 +21,7 @@ website:
     contents:
       - index.ipynb
       - { section: Guide, contents: guide/*.ipynb }
+      - { section: Results, contents: results/*.ipynb }
       - { section: 1. Bayes, contents: 1_bayes/*.ipynb }
       - { section: 2. Function space, contents: 2_function_space/*.ipynb }
       - { section: 3. Context, contents: 3_context/*.ipynb }
