@@ -31,7 +31,7 @@ def by_position(positions):
 def test_real_clip_matches_open_clip(demo):
     model, preprocess = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
     images, texts = demo.splits["test"].images[:3], ["two dogs on a long sofa", "a cat"]
-    encoder = ClipEncoder()
+    encoder = ClipEncoder(fast=False)
     with torch.no_grad():
         batch = torch.stack([preprocess(Image.fromarray(image[..., 0])) for image in images])
         expected = model.eval().encode_image(batch), model.encode_text(open_clip.tokenize(texts))
@@ -96,7 +96,7 @@ def test_changed_weights_and_changed_files_miss_the_cache(tiny_clip, tmp_path):
 
 
 def test_images_are_taken_by_position_and_never_as_rows_of_one(tiny_clip, demo):
-    encoder, images = ClipEncoder(str(tiny_clip)), demo.splits["test"].images[:3]
+    encoder, images = ClipEncoder(str(tiny_clip), fast=False), demo.splits["test"].images[:3]
     backwards = encoder.encode_images(pd.Series(list(images))[::-1]).embeddings
     batch = torch.stack([encoder.prepare(read_image(image)) for image in images])
     torch.testing.assert_close(backwards.flip(0), encoder.image_tower(batch).embeddings)
@@ -113,7 +113,7 @@ def test_batchnorm_towers_do_not_mix_the_batch(tmp_path, demo, monkeypatch):
     }
     save_file(open_clip.CLIP(**config).state_dict(), tmp_path / "open_clip_model.safetensors")
     (tmp_path / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
-    encoder, images = ClipEncoder(str(tmp_path)), demo.splits["test"].images[:4]
+    encoder, images = ClipEncoder(str(tmp_path), fast=False), demo.splits["test"].images[:4]
     together = encoder.encode_images(images).embeddings
     monkeypatch.setenv("VLMUQ_CACHE", str(tmp_path / "other"))
     torch.testing.assert_close(encoder.encode_images(images[:1]).embeddings, together[:1])

@@ -943,6 +943,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'vlmuq/encoders/named.py'),
                                       'vlmuq.encoders.named.load_encoder': ( 'internals/encoders/named.html#load_encoder',
                                                                              'vlmuq/encoders/named.py')},
+            'vlmuq.encoders.precision': { 'vlmuq.encoders.precision.precision_for': ( 'internals/encoders/precision.html#precision_for',
+                                                                                      'vlmuq/encoders/precision.py')},
             'vlmuq.encoders.prompts': { 'vlmuq.encoders.prompts.as_words': ( 'internals/encoders/prompts.html#as_words',
                                                                              'vlmuq/encoders/prompts.py'),
                                         'vlmuq.encoders.prompts.prompts': ( 'internals/encoders/prompts.html#prompts',

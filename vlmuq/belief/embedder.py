@@ -54,19 +54,19 @@ class Embedder:
         encoder: str,
         second: str | None,
         device: str | None,
-        fast: bool,
+        fast: bool | None,
         side: int = SECOND_SIDE,
         reading: Reading = WHOLE,
     ) -> None:
         self.clip, self.second = ClipEncoder(encoder, device, fast), second
-        self.side, self.reading = side, reading
+        self.side, self.reading, self._fast = side, reading, fast
         self._encoders: list[CachedEncoder] = [self.clip]
 
     def encode(self, images: Any, both: bool = True) -> Encoded:
         "The readable images. With none, it raises."
         if both and self.second and len(self._encoders) == 1:
             clip = self.clip
-            self._encoders += [DinoEncoder(self.second, clip.device, clip.fast, self.side)]
+            self._encoders += [DinoEncoder(self.second, clip.device, self._fast, self.side)]
         listed: Any = as_images(images)
         encoded = encode_together(self._encoders[: 1 + both], listed, reading=self.reading)
         if not encoded.rows:

@@ -25,6 +25,9 @@ def add_parameters(parser: argparse.ArgumentParser, names: Iterable[str]) -> Non
         switch: dict[str, Any] = {"nargs": "?", "const": True} if field.annotation is bool else {}
         spellings = dict.fromkeys([flag(name), f"--{name}"])
         parser.add_argument(*spellings, dest=name, help=f"{field.description}{default}", **switch)
+        if name == "fast":
+            about = "compute in full precision, as with --fast false"
+            parser.add_argument("--float32", dest=name, action="store_false", help=about)
 
 
 def checked(options: dict[str, Any]) -> dict[str, Any]:

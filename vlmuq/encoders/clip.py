@@ -19,13 +19,14 @@ import torch
 from PIL.Image import Image
 from torch.overrides import TorchFunctionMode
 
-from ..data.devices import can_be_fast, present_device
+from ..data.devices import present_device
 from ..data.images import WHOLE, Reading
 from ..data.progress import say
 from ..data.storage import cache_dir, digest, load_tensors, save_tensors
 from . import DEFAULT_ENCODER
 from .cache import Features
 from .images import CachedEncoder
+from .precision import precision_for
 from .towers import Tower, image_tower, text_tower
 from .weights import Weights, find_weights, weights_stamp, without_asking
 
@@ -118,11 +119,12 @@ class ClipEncoder(CachedEncoder):
         self,
         name: str = DEFAULT_ENCODER,
         device: str | None = None,
-        fast: bool = False,
+        fast: bool | None = None,  # False: float32. True: bfloat16. None: the quickest here.
         reading: Reading = WHOLE,
     ) -> None:
         self.device, self.reading = present_device(device), reading
-        self.fast = fast and can_be_fast(self.device)
+        self.precision = precision_for(fast, self.device)
+        self.fast = self.precision != "float32"
         self._loaded: _Model | None = None
         asked = digest(name, Path(name).is_dir(), self.fast, metadata.version("open_clip_torch"))
         if not (facts := _recall(path := cache_dir() / "encoders" / f"{asked}.safetensors")):

@@ -16,12 +16,13 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
 
-from ..data.devices import can_be_fast, present_device
+from ..data.devices import present_device
 from ..data.images import WHOLE, Reading
 from ..data.storage import digest, model_identity
 from . import SECOND_ENCODER
 from .cache import Features
 from .images import CachedEncoder
+from .precision import precision_for
 
 # %% ../../nbs/internals/encoders/06_dino.ipynb #bec23867
 _MEAN, _STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])  # ImageNet's
@@ -46,7 +47,7 @@ class DinoEncoder(CachedEncoder):
         self,
         name: str = SECOND_ENCODER,
         device: str | None = None,
-        fast: bool = False,
+        fast: bool | None = None,  # False: float32. True: bfloat16. None: the quickest here.
         side: int = 140,
         reading: Reading = WHOLE,
     ) -> None:
@@ -58,7 +59,8 @@ class DinoEncoder(CachedEncoder):
             )
         files = [config, _model_file(name, "model.safetensors")]
         self.device, self.side, self._folder = present_device(device), side, files[1].parent
-        self.fast = fast and can_be_fast(self.device)
+        self.precision = precision_for(fast, self.device)
+        self.fast = self.precision != "float32"
         self.fingerprint = digest(
             *(file.read_bytes() for file in files), side, self.fast and "bf16"
         )

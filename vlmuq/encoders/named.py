@@ -48,7 +48,7 @@ class DashScopeEncoder(CachedEncoder):
 
 
 def load_encoder(
-    name: str, device: str | None = None, fast: bool = False, reading: Reading = WHOLE
+    name: str, device: str | None = None, fast: bool | None = None, reading: Reading = WHOLE
 ) -> CachedEncoder:
     "The encoder of that name."
     service, _, model = name.partition(":")

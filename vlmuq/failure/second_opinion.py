@@ -106,7 +106,7 @@ class SecondOpinion(ImageEstimator, FailurePredictor):
         encoder: str = DEFAULT_ENCODER,
         second: str | None = SECOND_ENCODER,  # a DINOv2 model; None for CLIP alone
         device: str | None = None,
-        fast: bool = False,  # encode in bfloat16, if the processor has it
+        fast: bool | None = None,  # False: float32. True: bfloat16. None: the quickest here.
     ) -> None:
         self.class_names, self.encoder, self.second = class_names, encoder, second
         self.device, self.fast = device, fast

@@ -85,7 +85,7 @@ class ContextStudy(Study):
 
     @cached_property
     def _clip(self) -> ClipEncoder:
-        return ClipEncoder(self.parameters.encoder, self.device)
+        return ClipEncoder(self.parameters.encoder, self.device, fast=False)
 
     @cached_property
     def _contexts(self) -> dict[str, ContextSet]:
