@@ -30,7 +30,7 @@ def cases(n: int) -> Cases:
 
 def vilu_fit() -> float:
     labelled = cases(10_000)
-    return seconds(lambda: Vilu().fit(labelled))
+    return seconds(lambda: Vilu().fit(labelled.without_second()))
 
 
 def second_opinion_fit() -> float:
@@ -71,7 +71,7 @@ def our_em() -> float:
 
 
 def one_at_a_time(refresh_every: int, count: int) -> float:
-    data = cases(STREAMED)
+    data = cases(STREAMED).without_second()
     gate = EvidenceGate(blend=(0.1, 1), effort=Effort((1e-3,), steps=40, jitter=0)).fit(data)
     stream, start = Stream(gate, refresh_every), time.perf_counter()
     for row in range(count):

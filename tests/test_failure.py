@@ -6,7 +6,8 @@ from PIL import Image
 
 from vlmuq.data.captions import read_captioned
 from vlmuq.experiments.run import run
-from vlmuq.experiments.studies import failure as failure_study
+from vlmuq.experiments.studies import failure_methods
+from vlmuq.experiments.studies.failure_methods import Probe
 from vlmuq.failure.cases import Cases, caption_cases, toy_cases
 from vlmuq.failure.evidence_gate import EvidenceGate
 from vlmuq.failure.heads import Effort
@@ -28,7 +29,7 @@ def made(kind):
 
 @pytest.fixture(scope="module")
 def gate():
-    return EvidenceGate(effort=Effort((1e-3,), steps=400)).fit(TRAIN)
+    return EvidenceGate(effort=Effort((1e-3,), steps=400)).fit(TRAIN.without_second())
 
 
 @pytest.mark.parametrize("kind", CLOSED_FORM + LEARNT)
@@ -126,7 +127,7 @@ def test_other_prompts_or_encoders_are_refused():
 @pytest.fixture
 def study(tmp_path, tiny_clip, tiny_second, demo, monkeypatch):
     for name in ("EvidenceGate", "Vilu", "ProbVlm"):
-        kind = getattr(failure_study, name)
+        kind = getattr(failure_methods, name)
         fit = kind.fit
         monkeypatch.setattr(
             kind,
@@ -194,3 +195,23 @@ def test_captions_in_blocks_give_the_dense_logits():
     mixed = (weights[..., None] * cases.texts[cases.offered]).sum(1)
     torch.testing.assert_close(cases.mean_text(weights), mixed)
     assert cases.take(slice(0)).logits.shape == (0, 300)
+
+
+@pytest.mark.parametrize("kind", [Vilu, EvidenceGate, Probe])
+def test_a_rival_reads_the_second_encoder_only_if_it_was_fitted_with_it(kind):
+    train, test = TRAIN.take(slice(300)), TEST.take(slice(50))
+    scrambled = test.with_views([test.images, test.second.flip(0)])
+    both, alone = (made(kind).fit(cases) for cases in (train, train.without_second()))
+    assert not np.allclose(both.risk(test), both.risk(scrambled))
+    np.testing.assert_allclose(alone.risk(scrambled), alone.risk(test.without_second()), atol=1e-6)
+    with pytest.raises(ValueError, match="same encoders"):
+        both.risk(test.without_second())
+
+
+def test_another_second_encoder_is_a_variant_that_names_it(study):
+    larger = study | {"second": "facebook/dinov2-base"}
+    run(**larger, methods="probe_dino,second_opinion_dino")
+    variants = pd.read_csv(study["out_dir"] / "results.csv")["variant"]
+    assert variants.str.contains("second=facebook/dinov2-base").all()
+    with pytest.raises(ValueError, match="end in _dino"):
+        run(**larger, methods="mcm")

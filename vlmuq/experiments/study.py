@@ -131,9 +131,9 @@ class Reporting(Plan):
     def variant(self) -> dict[str, str]:
         "How this run departs from the headline configuration. Paths give only their last part."
         changed = self.parameters.model_dump(include=set(self.options), exclude_defaults=True)
-        for name in {"context", "encoder", "factors"} & set(changed):
+        for name in {"context", "encoder", "second", "factors"} & set(changed):
             path = Path(changed[name].removeprefix("local-dir:")).expanduser()
-            if name != "encoder":
+            if name in ("context", "factors"):
                 changed[name] = path.stem
             elif path.is_absolute() or path.exists():
                 changed[name] = dataset_name(path)

@@ -79,8 +79,8 @@ class Cases:
             **{name: held[rows] for name, held in per_image.items() if held is not None}
         )
 
-    def with_images(self, unit: Tensor) -> Cases:
-        return self._with(images=unit)
+    def with_views(self, views: Sequence[Tensor]) -> Cases:
+        return self._with(**dict(zip(("images", "second"), views, strict=False)))
 
     def without_second(self) -> Cases:
         return self._with(second=None)
@@ -89,6 +89,17 @@ class Cases:
     def views(self) -> list[Tensor]:
         "The images' embeddings, by each encoder."
         return [self.images] if self.second is None else [self.images, self.second]
+
+    @cached_property
+    def joined(self) -> Tensor:
+        "The views side by side."
+        return torch.cat(self.views, 1)
+
+    def first_columns(self, width: int) -> Tensor:
+        "As much of `joined` as a predictor was fitted on: CLIP's view, or both."
+        if width not in (self.images.shape[1], self.joined.shape[1]):
+            raise ValueError(f"This was fitted on {width} columns: use the same encoders.")
+        return self.joined[:, :width]
 
     def blocks(self) -> Iterator[tuple[slice, Tensor, Tensor]]:
         "For captions: some images, the texts offered to any of them, and each one's among those."

@@ -35,16 +35,16 @@ def _clusters(x: Tensor, k: int, seed: int) -> Tensor:
 def components(cases: Cases, k: int | None, seed: int) -> tuple[Tensor, Tensor]:
     "Each image's first component, (N,), and which classes each component stands for, (K, C)."
     if cases.offered is not None:
-        assigned = _clusters(cases.images, k or min(256, len(cases) // 20), seed)
+        assigned = _clusters(cases.joined, k or min(256, len(cases) // 20), seed)
         return assigned, torch.zeros(int(assigned.max()) + 1, 0, dtype=torch.float64)
     present, assigned = cases.labels.unique(return_inverse=True)
     if k and k < len(present):
-        means = torch.stack([cases.images[cases.labels == c].mean(0) for c in present])
+        means = torch.stack([cases.joined[cases.labels == c].mean(0) for c in present])
         assigned = _clusters(means, k, seed)[assigned]
     elif k and k > len(present):
         for index, label in enumerate(present):
             rows, parts = cases.labels == label, (k + index) // len(present)
-            assigned[rows] = k * index + _clusters(cases.images[rows], parts, seed)
+            assigned[rows] = k * index + _clusters(cases.joined[rows], parts, seed)
         assigned = assigned.unique(return_inverse=True)[1]
     stands_for = torch.zeros(int(assigned.max()) + 1, len(cases.texts), dtype=torch.float64)
     stands_for[assigned, cases.labels] = 1
@@ -57,7 +57,7 @@ def _unrelatedness(cases: Cases) -> Tensor:
         apart = 1 - cases.among_candidates(cases.texts[cases.text_of(cases.labels)], cases.texts)
         return apart / apart.amax(1, keepdim=True).clamp_min(1e-12)
     centres = Mixture(
-        Moments.of(cases.images, F.one_hot(cases.labels, len(cases.texts))), len(cases)
+        Moments.of(cases.joined, F.one_hot(cases.labels, len(cases.texts))), len(cases)
     ).centres
     apart = torch.cdist(centres, centres)
     shares, (rows, true) = (
@@ -125,13 +125,13 @@ class EvidenceGate(FailurePredictor):
 
     def _fit_mixture(self, cases: Cases, assigned: Tensor) -> Mixture:
         start = Mixture(
-            Moments.of(cases.images, F.one_hot(assigned, len(self.stands_for_))), len(cases)
+            Moments.of(cases.joined, F.one_hot(assigned, len(self.stands_for_))), len(cases)
         )
         is_true = (
             (cases.known_truth.double() @ self.stands_for_.T > 0) if cases.offered is None else None
         )
         bias = 0.0 if is_true is None else torch.where(is_true, 0.0, -self.supervision)
-        return expectation_maximisation(start, cases.images, bias, passes=2)
+        return expectation_maximisation(start, cases.joined, bias, passes=2)
 
     def _raw_evidence(self, f: Tensor, cases: Cases, blend: tuple[float, float]) -> Tensor:
         a, omega = blend
@@ -170,9 +170,9 @@ class EvidenceGate(FailurePredictor):
             more = min(30_000 // len(cases), 15) if self.effort.jitter else 0
             copies = [
                 cases,
-                *(jittered(cases, cases.images, self.effort.jitter) for _ in range(more)),
+                *(jittered(cases, cases, self.effort.jitter) for _ in range(more)),
             ]
-        images = torch.stack([copy.images for copy in copies])
+        images = torch.stack([copy.joined for copy in copies])
         f = torch.empty(len(copies), len(cases), len(self.stands_for_), dtype=torch.float64)
         for held in folds == torch.arange(5)[:, None]:
             without = self._fit_mixture(cases.take(~held), assigned[~held])
@@ -196,7 +196,7 @@ class EvidenceGate(FailurePredictor):
             )
 
         self.head_ = train_head(
-            lambda: _GatedHead(cases.images, self.fusion),
+            lambda: _GatedHead(cases.joined, self.fusion),
             loss,
             lambda head, rows: head(images[0, rows], evidence[0, rows]),
             wrong,
@@ -205,14 +205,18 @@ class EvidenceGate(FailurePredictor):
         )
         return self
 
+    def seen(self, cases: Cases) -> Tensor:
+        "The embeddings that the mixture describes."
+        return cases.first_columns(self.mixture_.means.shape[1])
+
     def risk_given(self, cases: Cases, evidence: Tensor) -> Floats:
         "It ranks. With soft labels it is not the probability of an error."
-        risks: Floats = self.head_(cases.images, evidence).double().sigmoid().numpy()
+        risks: Floats = self.head_(self.seen(cases), evidence).double().sigmoid().numpy()
         return risks
 
     def risk(self, cases: Cases) -> Floats:
         return self.risk_given(
-            cases, self.evidence(self.mixture_.discriminants(cases.images), cases)
+            cases, self.evidence(self.mixture_.discriminants(self.seen(cases)), cases)
         )
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -92,7 +92,10 @@ def train_head[Head: nn.Module](
     return found[0][1]
 
 # %% ../../nbs/6_failure/03_heads.ipynb #46d8b95e
-def jittered(cases: Cases, others: Tensor, share: float) -> Cases:
+def jittered(cases: Cases, others: Cases, share: float) -> Cases:
     "The same cases, each moved at random along the directions in which `others` vary."
-    first, second = others[torch.randint(len(others), (2, len(cases)))]
-    return cases.with_images(F.normalize(cases.images + share * (first - second)))
+    pairs = torch.randint(len(others), (2, len(cases)))
+    moves = (share * torch.sub(*view[pairs]) for view in others.views)
+    return cases.with_views(
+        [F.normalize(x + move) for x, move in zip(cases.views, moves, strict=True)]
+    )

@@ -23,9 +23,9 @@ class _ViluHead(nn.Module):
     def __init__(self, cases: Cases) -> None:
         super().__init__()
         d, self.steps = cases.images.shape[1], 0
-        self.image_scale, self.text_scale = Rescale(cases.images), Rescale(cases.texts)
+        self.image_scale, self.text_scale = Rescale(cases.joined), Rescale(cases.texts)
         self.image_map, self.text_map = (nn.Parameter(torch.zeros(d, d)) for _ in range(2))
-        widths = (3 * d, 512, 256, 128)
+        widths = (cases.joined.shape[1] + 2 * d, 512, 256, 128)
         hidden = [m for a, b in pairwise(widths) for m in (nn.Linear(a, b), nn.ReLU())]
         self.mlp = nn.Sequential(*hidden, nn.Linear(128, 1))
 
@@ -42,7 +42,8 @@ class _ViluHead(nn.Module):
             mapped(cases.mean_text(attention), self.text_map),
             cases.texts[cases.text_of(cases.guess)],
         )
-        parts = self.image_scale(cases.images), self.text_scale(summary), self.text_scale(chosen)
+        images = cases.first_columns(len(self.image_scale.mean))
+        parts = self.image_scale(images), self.text_scale(summary), self.text_scale(chosen)
         logits: Tensor = self.mlp(torch.cat(parts, 1))[:, 0]
         return logits
 
@@ -56,7 +57,7 @@ class Vilu(FailurePredictor):
         wrong = cases.wrong
 
         def loss(head: _ViluHead, rows: Tensor) -> Tensor:
-            batch = jittered(cases.take(rows), cases.images, self.effort.jitter)
+            batch = jittered(cases.take(rows), cases, self.effort.jitter)
             errors = batch.wrong.float()
             weight = ((1 - errors).sum().clamp_min(1) / errors.sum().clamp_min(1)).log1p()
             return F.binary_cross_entropy_with_logits(head(batch), errors, pos_weight=weight)

@@ -27,14 +27,14 @@ _ANCHOR, _OUTLIER = 0.5, 3.0
 def risk_offline(gate: EvidenceGate, cases: Cases, anchor: float = _ANCHOR) -> Floats:
     "The paper's Base variant: five passes of EM over all the cases."
     trained = gate.mixture_
-    evidence = gate.evidence(trained.discriminants(cases.images), cases)
+    evidence = gate.evidence(trained.discriminants(gate.seen(cases)), cases)
     typical, folds = evidence[:, 0] < _OUTLIER, torch.arange(len(cases)) % 5
     for held in folds == torch.arange(5)[:, None]:
-        if len(others := cases.images[typical & ~held]):
+        if len(others := gate.seen(cases)[typical & ~held]):
             share = max(anchor, trained.count / (trained.count + len(others)))
             adapted = expectation_maximisation(trained, others, anchor=share)
             evidence[held] = gate.evidence(
-                adapted.discriminants(cases.images[held]), cases.take(held)
+                adapted.discriminants(gate.seen(cases)[held]), cases.take(held)
             )
     return gate.risk_given(cases, evidence)
 
@@ -86,12 +86,10 @@ class Stream:
             some = (
                 cases if len(cases) <= room and not done else cases.take(slice(done, done + room))
             )
-            f = self.mixture.discriminants(some.images)
+            f = self.mixture.discriminants(x := self.gate.seen(some))
             evidence = self.gate.evidence(f, some)
             risks.append(self.gate.risk_given(some, evidence))
-            self._lessons.append(
-                torch.cat([some.images, f.softmax(1)], 1)[evidence[:, 0] < _OUTLIER]
-            )
+            self._lessons.append(torch.cat([x, f.softmax(1)], 1)[evidence[:, 0] < _OUTLIER])
             self._waiting, done = self._waiting + len(some), done + len(some)
             if self._waiting == self.batch_size:
                 self._learn()

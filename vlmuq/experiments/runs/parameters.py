@@ -24,7 +24,7 @@ from pydantic import (
     field_validator,
 )
 
-from ...encoders import DEFAULT_ENCODER
+from ...encoders import DEFAULT_ENCODER, SECOND_ENCODER
 from .outside import is_reference
 
 # %% ../../../nbs/internals/experiments/runs/01_parameters.ipynb #b70b66a6
@@ -65,6 +65,7 @@ class Parameters(BaseModel):
     encoder: str = Field(
         DEFAULT_ENCODER, description="an open_clip name or folder; for a context set, also random"
     )
+    second: str = Field(SECOND_ENCODER, description="a DINOv2 model's name or folder")
     context: str | None = Field(None, description="a context-set file to use")
     context_size: int | None = Field(None, ge=1, le=1_000_000, description="context images to make")
     factors: str | None = Field(None, description="a file of Laplace factors for the encoder")

@@ -54,15 +54,15 @@ def notes(records: Sequence[Record], scenario: str, published: bool) -> list[str
         f"{m} {r.details['fit_seconds']:g}" for m, r in firsts.items() if r.details["labels"]
     ]:
         lines.append(f"Processor seconds to fit, after encoding: {', '.join(costs)}.")
-    if dino := firsts.get("second_opinion_dino"):
-        lines[-1] += f" second_opinion_dino also encodes every image with {dino.inputs['second']}."
+    if second := next((r.inputs["second"] for r in records if "second" in r.inputs), None):
+        lines[-1] += f" A method that ends in dino also encodes every image with {second}."
     if spreads := [
         f"{m} {np.std(folds, ddof=1):.3f}"
         for m, r in firsts.items()
         if len(folds := r.details["fold_auroc"]) > 1
     ]:
         lines.append(f"The sd of auroc over the folds: {', '.join(spreads)}.")
-    if "vilu" in firsts:
+    if any(method.startswith("vilu") for method in firsts):
         lines.append("vilu trains on cached embeddings, with jitter in place of its random crops.")
     if "bayesvlm" in firsts:
         lines.append("bayesvlm uses our own factors, in place of the authors' from LAION.")

@@ -87,7 +87,7 @@ class ZeroShotStudy(Study):
     @cached_property
     def second(self) -> DinoEncoder:
         return DinoEncoder(
-            device=self.device, fast=self.parameters.fast, side=SECOND_SIDE, reading=CENTRE
+            self.parameters.second, self.device, self.parameters.fast, SECOND_SIDE, CENTRE
         )
 
     @property
