@@ -5,221 +5,31 @@
 # %% auto #0
 __all__ = ['Triaged', 'triage_folder']
 
-# %% ../../nbs/internals/triage/07_folder.ipynb #3cc99472
+# %% ../../nbs/internals/triage/07_folder.ipynb #2dc9cdc6
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-
-from ..belief.batch import adapt
-from ..belief.embedder import checked_classes
-from ..belief.posterior import Posterior
-from ..data.class_names import NO_CLASS, class_key, classes_among
-from ..data.layouts import Label
-from ..data.progress import say
-from ..data.storage import file_digest
-from . import job as answers
-from .estimator import Batch, Triage
-from .job import OPEN, Limits, Look
-from vlmuq.triage.ledger import (
-    Ledger,
-    Statement,
-    newest,
-    refuse_labels_elsewhere,
-    take_hearsay,
-    take_sheets,
-)
-from .outlook import outlook_of
-from .outputs import check_outputs, keep_copy
+from .estimator import Triage
+from .job import Limits
+from .journal import drop_journal
+from .outputs import check_outputs, writing_alone
 from .plan import plan
-from .sheet import Row, checksum, content_mark, record_cell, write_sheet
-from .sources import Folder, Sources, gather
-from .summary import MISSING, Standing, rows_of, summary_of
+from .sheet import Row
+from .summary import summary_of
+from .work import Work, has_grown, open_job
 
-# %% ../../nbs/internals/triage/07_folder.ipynb #6fbe6147
-def _classes(named: Sequence[str] | None, earlier: Sequence[str], sources: Sources) -> list[str]:
-    "A job's classes keep their order, since its frozen labels count through them."
-    if named:
-        wanted = {class_key(name): name for name in checked_classes(named)}
-        return [wanted.pop(key) for key in map(class_key, earlier) if key in wanted] + [
-            *wanted.values()
-        ]
-    if earlier:
-        return list(earlier)
-    rows = [row for sheet in sources.sheets for _, row in sheet.rows if row.label]
-    labels = [label for _, label in sources.labels]
-    # A class folder, or a guess in a sheet of release 0.3, is no slip however rare it is.
-    meant = {row.label for row in rows if not row.confirmed} | {
-        x.name for x in labels if x.from_folder
-    }
-    found = classes_among([*(row.label for row in rows), *(x.name for x in labels)], meant)
-    if len(found) < 2:
-        raise ValueError("The labels must name at least two classes; or give them with --classes.")
-    return found
-
-
-def _ledger(
-    folder: Folder, sources: Sources, classes: list[str], limits: Limits, may_add: bool
-) -> Ledger:
-    mentioned = [row.content for sheet in sources.sheets for _, row in sheet.rows]
-    ledger = Ledger([*folder.marks.values(), *mentioned], classes, limits)
-    ledger.may_add_classes = may_add
-    for sheet in sources.sheets:
-        refuse_labels_elsewhere(sheet, classes)
-    take_sheets(ledger, sources.sheets)
-    inside = [
-        Statement(mark, *label[1:3]) for mark, label in sources.labels if mark in ledger.index
-    ]
-    take_hearsay(ledger, inside, given=True)
-    return ledger
-
-
-def _gone(ledger: Ledger, folder: Folder, sources: Sources) -> list[tuple[str, str]]:
-    "The path and content of each image that has left the folder, if a person wrote of it."
-    here, noted = (
-        set(folder.marks.values()),
-        {mark for (mark, _), cells in ledger.added.items() if cells},
-    )
-    paths = {row.content: row.path for sheet in sources.sheets for _, row in sheet.rows}
-    return [
-        (f"{path} (an earlier version)" if path in folder.marks else path, mark)
-        for mark, path in paths.items()
-        if mark not in here
-        and (
-            mark in noted
-            or (i := ledger.index[mark]) in ledger.drafts
-            or ledger.job.answer[i] != OPEN
-        )
-    ]
-
-# %% ../../nbs/internals/triage/07_folder.ipynb #bed6db63
-def _teach(
-    model: Triage, batch: Batch, ledger: Ledger, elsewhere: Sequence[tuple[Label, int]]
-) -> None:
-    known, job = model.knowledge_, ledger.job
-    known.embedder.reading = batch.encoded.reading
-    told = ((job.answer >= answers.NO_CLASS) & (job.look != Look.ASKED_AGAIN))[job.present]
-    images, places = (
-        batch.images.take(torch.from_numpy(told)),
-        job.answer[job.present][told].tolist(),
-    )
-    keys = np.array(batch.keys)[told].tolist()
-    if elsewhere:
-        encoded, others, more, which = model.batch([label.path for label, _ in elsewhere])
-        if encoded.problems:
-            say(f"{len(encoded.problems):,} labelled images are unreadable, and are left out.")
-        codes = dict(zip(which.tolist(), (elsewhere[row][1] for row in encoded.rows), strict=True))
-        if len({*zip(which.tolist(), (elsewhere[r][1] for r in encoded.rows), strict=True)}) > len(
-            codes
-        ):
-            say("Some images outside the folder have two labels. The last one teaches.")
-        images, places, keys = (
-            images.joined(more),
-            places + [codes[i] for i in sorted(codes)],
-            keys + others,
-        )
-    known.learn(images, torch.tensor(places, dtype=torch.int64), adapt(batch.images))
-    known.labelled = dict(zip(keys, places, strict=True))
-
-
-def _advance(
-    model: Triage, ledger: Ledger, folder: Folder, labels: list[tuple[str, Label]] | None
-) -> tuple[Standing, dict[str, str]]:
-    """Plan the next step. Also says, by path, why a file was not judged. A saved model has no
-    `labels`."""
-    coded = [
-        (label, ledger.code(*label[1:3]))
-        for mark, label in labels or ()
-        if mark not in ledger.index
-    ]
-    if labels is not None:
-        model.set_params(class_names=ledger.classes)
-    job, names, batch = ledger.job, [*folder.marks], model.batch([*folder.find.files.values()])
-    rows, known = (
-        np.array([ledger.index[content_mark(key)] for key in batch.keys]),
-        model.knowledge_,
-    )
-    job.present[:] = np.isin(np.arange(len(job.present)), rows)
-    if labels is not None:
-        _teach(model, batch, ledger, [pair for pair in coded if pair[1] != answers.CANNOT_TELL])
-    belief = known.posterior if known.posterior.familiar else Posterior(adapt(batch.images))
-    judged, status = model.assess(belief, batch.images)
-    learner = None if labels is None else (belief, batch.images)
-    outlook = outlook_of(judged, learner, rows, len(job.present))
-    notes = {
-        ledger.index[folder.marks[names[row]]]: why for row, why in batch.encoded.notes.items()
-    }
-    outlook.needs_a_person[[*notes]] = True
-    step = plan(
-        job, outlook, has_grown=bool(ledger.known.any() and (job.open & ~ledger.known).any())
-    )
-    problems = {names[row]: f"unreadable: {why}" for row, why in batch.encoded.problems.items()}
-    return Standing.of(ledger, outlook, step, status, judged, notes), problems
-
-
-def _saved(path: str | Path, settings: dict[str, Any]) -> tuple[Triage, list[tuple[str, Label]]]:
-    "A saved model, and the labels that people gave its images."
-    if fixed := sorted({"class_names", "descriptions", "second"} & set(settings)):
-        raise ValueError(
-            f"A saved model has its own {fixed[0].replace('_', ' ')}: leave them out, or fit again."
-        )
-    model = Triage.load(
-        path, **{k: v for k, v in settings.items() if k in ("encoder", "device", "fast")}
-    )
-    names = [*model.knowledge_.names, NO_CLASS]
-    labelled = model.knowledge_.labelled.items()
-    return model, [
-        (content_mark(key), Label(Path(), names[place], str(path))) for key, place in labelled
-    ]
-
-# %% ../../nbs/internals/triage/07_folder.ipynb #7867eccd
+# %% ../../nbs/internals/triage/07_folder.ipynb #97bb7677
 class Triaged(NamedTuple):
     rows: list[Row]
     summary: list[str]
     model: Triage
 
 
-def _write(
-    standing: Standing, rows: list[Row], sources: Sources, options: dict[str, Any], output: Path
-) -> None:
-    record = record_cell(standing.ledger.record(options, len({row.content for row in rows})))
-    key, added = checksum(record), {c: None for sheet in sources.sheets for c in sheet.added}
-    for row in rows:
-        row.state = standing.ledger.state(row, key)
-        added |= dict.fromkeys(row.added)
-    if sources.replaced and not sources.replaced.is_whole:
-        keep_copy(output)
-    write_sheet(rows, record, [*added], output)
-
-
-def _remembered(model: Triage) -> dict[str, Any]:
-    "The options that a sheet carries. A folder's path means nothing on another machine."
-    options: dict[str, Any] = {"descriptions": model.descriptions, "fast": model.fast}
-    for key, name in {"encoder": model.encoder, "second": model.second}.items():
-        folder = name and Path(name.removeprefix("local-dir:").partition("+")[0]).expanduser()
-        options |= {} if folder and folder.is_dir() else {key: name}
-    return options
-
-
-def _still_used(options: dict[str, Any], classes: Sequence[str]) -> dict[str, Any]:
-    keys, described = {*map(class_key, classes)}, options.get("descriptions") or {}
-    kept = {name: words for name, words in described.items() if class_key(name) in keys}
-    return options | {"descriptions": kept or None}
-
-
-def _limits(earlier: Limits, given: dict[str, Any]) -> Limits:
-    "A limit that is given replaces both of the earlier ones."
-    if {"max_error", "max_overall_error"} & set(given):
-        earlier = earlier._replace(max_error=None, max_overall_error=None)
-    return earlier._replace(**given).checked()
-
-
 def _path(given: str | Path | None) -> Path | None:
     return Path(given).expanduser() if given else None
 
-# %% ../../nbs/internals/triage/07_folder.ipynb #ccc620d4
+# %% ../../nbs/internals/triage/07_folder.ipynb #fda57bc3
 def triage_folder(
     folder: str | Path,  # or one image
     output: str | Path = "triage.csv",
@@ -234,43 +44,17 @@ def triage_folder(
 ) -> Triaged:
     "Judge every image below `folder`, take in what people have said, and write the next sheet."
     output = Path(output).expanduser()
-    settings = {k: v for k, v in settings.items() if v is not None or k == "second"}
-    given = {name: settings.pop(name) for name in Limits._fields if name in settings}
-    _limits(Limits(), given)
-    paths = [Path(p).expanduser() for p in ([labels] if isinstance(labels, str | Path) else labels)]
     check_outputs(output, _path(report), _path(save_model), _path(model))
-    stamp, files = output.exists() and file_digest(output), Folder.read(Path(folder).expanduser())
-    sources = gather(paths, output, files, (label_column, image_column))
-    record = (newest(sources.sheets) or (0, {}))[1]
-    if model and sources.labels:
-        raise ValueError(
-            "A saved model has its own labels: give it alone or with its sheet, or fit again."
-        )
-    if model:
-        triage, known = _saved(model, settings)
-        sources, named = sources._replace(labels=known), triage.knowledge_.names
-        classes, earlier = list(named), Limits(triage.max_error, None, triage.confidence)
-    elif paths or sources.sheets or settings.get("class_names") is not None:
-        named, earlier = list(settings.pop("class_names", ())), Limits()
-        classes = _classes(named, record.get("classes", ()), sources)
-        triage = Triage(classes, **_still_used(record.get("options", {}), classes) | settings)
-    else:
-        raise ValueError(
-            "Give class names (--classes a,b), labels (--labels) or a saved model (--model)."
-        )
-    limits = _limits(Limits(*record["limits"]) if record else earlier, given)
-    ledger = _ledger(files, sources, classes, limits, may_add=not named)
-    if not model:
-        triage.set_params(max_error=limits.strictest, confidence=limits.confidence)
-    standing, problems = _advance(triage, ledger, files, None if model else sources.labels)
-    gone = _gone(ledger, files, sources)
-    rows = rows_of(
-        standing, [*files.marks.items(), *gone], problems | {p: MISSING for p, _ in gone}
-    )
+    settings |= {"model": model, "label_column": label_column, "image_column": image_column}
+    with writing_alone(output):
+        opened = open_job(folder, output, labels, Limits(), **settings)
+        work, ledger = Work(opened), opened.ledger
+        opinion = work.opinion(ledger)
+        step = plan(ledger.job, opinion.outlook, has_grown(ledger))
+        rows = work.write(standing := work.standing(ledger, opinion, step))
+        drop_journal(output)
+    files, triage = work.files, work.model
     summary = summary_of(standing, rows) + [files.others] * bool(files.others)
-    if stamp != (output.exists() and file_digest(output)):
-        raise ValueError(f"{output} was changed meanwhile, so it is not replaced: run this again.")
-    _write(standing, rows, sources, _remembered(triage), output)
     if save_model:
         triage.save(save_model)
     if report:
@@ -282,7 +66,7 @@ def triage_folder(
             summary,
             rows,
             files.find.files,
-            limits.max_error,
+            ledger.job.limits.max_error,
             triage.knowledge_.embedder.reading,
         )
     return Triaged(rows, summary, triage)

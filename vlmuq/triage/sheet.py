@@ -23,6 +23,7 @@ from ..data.class_names import class_key
 from ..data.label_files import refuse_cut_sheet
 from ..data.sheets import as_cell, column_key, from_cell, is_true, read_table
 from ..data.storage import check_header, write_text
+from .journal import Entry, read_journal
 
 # %% ../../nbs/internals/triage/03_sheet.ipynb #74d986f0
 _COLUMNS = (
@@ -163,6 +164,7 @@ class Sheet(NamedTuple):
     records: dict[int, dict[str, Any]]  # by checksum
     added: list[tuple[str, int]]
     is_whole: bool  # writing it again would lose nothing
+    journal: Sequence[Entry] = ()  # answers from `vlmuq review` that its rows do not hold yet
 
     @property
     def age(self) -> tuple[int, int]:
@@ -258,4 +260,6 @@ def read_sheet(path: Path) -> Sheet | None:
     filled = {column for _, row in rows for column in row.added}
     added_columns = [column for column in theirs if column[0] or column in filled]
     is_plain = [line for line, _ in table.rows] == [*range(2, len(rows) + 2)]
-    return Sheet(path, rows, whole, added_columns, is_plain and all(row.state for _, row in rows))
+    is_whole = is_plain and all(row.state for _, row in rows)
+    later = read_journal(path, max(r.get("heard", 0) for r in whole.values())) if whole else []
+    return Sheet(path, rows, whole, added_columns, is_whole, later)

@@ -20,6 +20,7 @@ from ..data.storage import digest, file_digest
 from ..data.survey import survey
 from .ledger import holds_work, newest
 from .sheet import Flag, Sheet, content_mark, read_sheet, remark
+from .suspects import Suspect, is_suspects_file, read_suspects
 
 # %% ../../nbs/internals/triage/05_sources.ipynb #b6acf17a
 _FEW_ROWS = 5  # deleted rows whose photos simply count as new
@@ -81,6 +82,7 @@ class Sources(NamedTuple):
     sheets: list[Sheet]
     labels: list[tuple[str, Label]]  # with their content marks
     replaced: Sheet | None  # the one at the output path
+    suspects: Sequence[Suspect] = ()
 
 
 def _labels(source: Path, folder: Folder, columns: Sequence[str | None]) -> list[tuple[str, Label]]:
@@ -146,9 +148,12 @@ def _yielding(replaced: Sheet, given: Sequence[Sheet]) -> Sheet:
 
 
 def gather(
-    sources: Sequence[Path], output: Path, folder: Folder, columns: Sequence[str | None]
+    sources: Sequence[Path],
+    output: Path,
+    folder: Folder,
+    columns: Sequence[str | None],  # those of the labels and the images, in a label file
+    resume: bool = False,  # go on with the sheet at the output path, even if it has no answer
 ) -> Sources:
-    "`columns` name the labels and the images in a label file."
     replaced = own = None
     if output.exists() and output.stat().st_size:
         replaced = (own := folder.own_sheet(output)) or read_sheet(output)
@@ -160,11 +165,17 @@ def gather(
     others = [path for path in sources if not (own and path.exists() and path.samefile(output))]
     read = {path: folder.own_sheet(path) for path in others}
     sheets, labels = [sheet for sheet in read.values() if sheet], list[tuple[str, Label]]()
+    suspects = list[Suspect]()
     for path in (path for path, sheet in read.items() if not sheet):
+        if is_suspects_file(path):
+            given, doubted = read_suspects(path, folder.find, folder.marks)
+            labels, suspects = labels + given, suspects + doubted
+            continue
         labels += (found := _labels(path, folder, columns))
         _refuse_guesses(path, found, [*sheets, *filter(None, [own])])
     if own and (
-        len(others) < len(sources)
+        resume
+        or len(others) < len(sources)
         or any(
             own.records.keys() & sheet.records or not sheet.records
             for sheet in sheets
@@ -180,4 +191,4 @@ def gather(
             f"{sheet.path} has no column state, so only its confirmed rows count as yours. They "
             "teach the model, and the audit starts anew."
         )
-    return Sources(sheets, labels, replaced)
+    return Sources(sheets, labels, replaced, suspects)
