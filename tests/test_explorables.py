@@ -34,11 +34,9 @@ def show(browser):
     """Opens stored outputs on one page. Any script error or request fails the test."""
     pages, trouble = [], []
 
-    def open_page(*names, scripts=True, width=800):
-        size = {"width": width, "height": 700}
-        pages.append(
-            page := browser.new_page(java_script_enabled=scripts, offline=True, viewport=size)
-        )
+    def open_page(*names, scripts=True, width=800, touch=False):
+        options = {"viewport": {"width": width, "height": 700}, "has_touch": touch}
+        pages.append(page := browser.new_page(java_script_enabled=scripts, offline=True, **options))
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("request", lambda request: trouble.append(request.url))
         page.set_content(f"<!doctype html><script>{SEEDED}</script>{''.join(map(stored, names))}")
@@ -79,6 +77,15 @@ def drag(page, start, end):
     page.mouse.down()
     page.mouse.move(*end, steps=3)
     page.mouse.up()
+
+
+def swipe(page, start, end):
+    """A finger, through the browser's own handling of gestures."""
+    session = page.context.new_cdp_session(page)
+    places = [[{"x": x, "y": y}] for x, y in np.linspace(start, end, 8).tolist()]
+    kinds = ["touchStart", *["touchMove"] * 7, "touchEnd"]
+    for kind, points in zip(kinds, [*places, []], strict=True):
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
 
 
 def within(locator, across=0.5, down=0.5):
@@ -197,6 +204,8 @@ def test_the_fan_by_mouse(show, width):
     check_fan(page, points, 4)
     page.mouse.click(*within(paper, 0.9, 0.3))
     check_fan(page, [*points, [4, 2]], 4)
+    drag(page, within(page.locator(".spread")), within(paper, 0.6))
+    check_fan(page, [*points, [4, 2]], 1)
     drag(page, within(grip), within(paper, -0.05))
     check_fan(page, [*points, [4, 2]], -5)
     for name, left in [("Remove the last", points), ("Remove all", []), ("Remove the last", [])]:
@@ -210,6 +219,31 @@ def test_the_fan_by_keyboard(show):
     page = show("lines")
     press(page, "Tab", "End", "ArrowLeft", "Tab", "ArrowUp", "ArrowUp", "Tab", "Enter")
     check_fan(page, [*settings(page)["points"], [4.9, 0.2]], 4.9)
+
+
+def test_the_fan_by_touch(show):
+    page = show("lines", "coin", "stand_in", width=390, touch=True)
+    paper = page.locator(".paper")
+    for handle, across, probe in [(".grip", 0.9, 4), (".spread", 0.2, -3)]:
+        swipe(page, within(page.locator(handle)), within(paper, across, 0.1))
+        assert read(page, "points", "probe") == [4, probe]
+    page.touchscreen.tap(*within(page.locator(".grip")))
+    page.touchscreen.tap(*within(paper, 0.2, 0.3))
+    assert read(page, "points", "probe") == [5, -3]
+    swipe(page, within(paper, 0.7, 0.9), within(paper, 0.7, 0.1))
+    page.wait_for_function("scrollY > 0")
+    assert read(page, "points", "probe") == [5, -3]
+
+
+def test_the_coin_and_the_stand_in_by_touch(show):
+    page = show("coin", width=390, touch=True)
+    page.get_by_role("button", name="Scan patch 3").tap()
+    beep = "Beep" in page.locator(".message").inner_text()
+    assert_allclose(read(page, "belief"), update(np.ones(8), Detector().likelihood(2, beep, 8)))
+    page = show("stand_in", width=390, touch=True)
+    slider = page.get_by_role("slider")
+    swipe(page, within(slider, 0.03), within(slider, 1))
+    check_stand_in(page, 100)
 
 
 def check_stand_in(page, n):

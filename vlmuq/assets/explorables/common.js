@@ -50,10 +50,10 @@ function chart([x0, x1], [y0, y1]) {
     },
     axes: (xName, yName) => [
       svg("path", { class: "axes", d: `M${left},${top}V${bottom}H${right}` }),
-      ...ticks(x0, x1).map((tick) => label(tick, x(tick), bottom + 17, "middle")),
+      ...ticks(x0, x1).map((tick) => label(tick, x(tick), bottom + 20, "middle")),
       ...ticks(y0, y1).map((tick) => label(tick, left - 6, y(tick) + 4, "end")),
-      label(xName, (left + right) / 2, bottom + 36, "middle"),
-      label(yName, 0, top - 10, "start"),
+      label(xName, (left + right) / 2, bottom + 43, "middle"),
+      label(yName, 0, top - 6, "start"),
     ],
   };
 }
@@ -66,7 +66,7 @@ function ticks(low, high) {
 }
 
 function picture(description, ...children) {
-  return svg("svg", { viewBox: "0 0 640 322", width: 640, role: "img", "aria-label": description }, ...children);
+  return svg("svg", { viewBox: "0 0 640 330", width: 640, role: "img", "aria-label": description }, ...children);
 }
 
 // The still goes last, so that it stays if anything above throws.

@@ -24,16 +24,33 @@ function build({ points: start, noise, prior_precision, draws, reach, probe: pro
   const ink = svg("svg", { ...box, class: "ink", viewBox: Object.values(box).join(" ") });
   const marks = svg("g", { class: "ink" });
   const grip = svg("rect", { class: "grip", x: -13, y: box.y - 20, width: 26, height: 20, rx: 4 });
-  const probe = svg("g", { class: "probe" }, grip, marks);
-  const paper = svg("rect", { ...box, class: "paper", onclick: (event) => add(locate(event, plot)) });
+  const probe = svg("g", { class: "probe" }, grip, svg("rect", { ...box, class: "bar", x: -13, width: 26 }), marks);
+  const paper = svg("rect", { ...box, class: "paper" });
   const plot = picture("Points, and lines that could explain them", ...axes("x", "y"), paper, ink, probe);
 
-  grip.onpointerdown = (event) => grip.setPointerCapture(event.pointerId);
-  grip.onpointermove = (event) => {
-    if (!grip.hasPointerCapture(event.pointerId)) return;
+  // A sideways drag from anywhere moves the probe, and a press that stays put adds a point.
+  let press = null;
+  plot.classList.add("draggable");
+  plot.onpointerdown = (event) => {
+    if (event.button !== 0) return;
+    press = { x: event.clientX, y: event.clientY, moved: false };
+    plot.setPointerCapture(event.pointerId);
+  };
+  plot.onpointermove = (event) => {
+    if (!press) return;
+    const [across, down] = [event.clientX - press.x, event.clientY - press.y].map(Math.abs);
+    press.moved ||= Math.max(across, down) > 5;
+    press.dragging ||= press.moved && (event.pointerType !== "touch" || across > down);
+    if (!press.dragging) return;
     probeX.value = locate(event, plot)[0];
     show();
   };
+  plot.onpointerup = (event) => {
+    const point = locate(event, plot);
+    if (press && !press.moved && point.every((value) => Math.abs(value) <= reach)) add(point);
+    press = null;
+  };
+  plot.onpointercancel = () => (press = null);
 
   function replace(next) {
     points = next;

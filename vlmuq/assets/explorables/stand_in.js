@@ -16,8 +16,8 @@ function area(height, low, high, steps = 6000) {
 
 function legend(entries) {
   return entries.flatMap(([style, text], i) => [
-    svg("path", { class: style, d: `M480,${30 + 20 * i}` + (i < 2 ? "m0,5h24" : "h24v10h-24z") }),
-    svg("text", { x: 512, y: 40 + 20 * i }, text),
+    svg("path", { class: style, d: `M440,${30 + 24 * i}` + (i < 2 ? "m0,5h24" : "h24v10h-24z") }),
+    svg("text", { x: 472, y: 41 + 24 * i }, text),
   ]);
 }
 
@@ -39,7 +39,7 @@ function build({ n: start, most }) {
       region("shared", (rate) => Math.min(exact(rate), standIn(rate))),
       svg("path", { class: "solid", d: trace(curve(exact)) }),
       svg("path", { class: "dashed", d: trace(curve(standIn)) }),
-      ...axes("Rate, in drips a second (the axis zooms in as n grows)", "Density"),
+      ...axes("Rate, in drips a second", "Density"),
       ...legend([["solid", "exact posterior"], ["dashed", "stand-in"], ["missed", "missed"], ["invented", "invented"]]),
     );
     // Wider than the picture: the long tail counts too.
@@ -47,7 +47,7 @@ function build({ n: start, most }) {
     const [missed, invented] = [excess(exact, standIn), excess(standIn, exact)];
     const impossible = area(standIn, -8 * spread, 0);
     status.replaceChildren(
-      "With n = ", readout("n", n, `${n}`),
+      "With N = ", readout("n", n, `${n}`),
       " the stand-in misses ", readout("missed", missed, percent(missed)),
       " of the belief, and invents ", readout("invented", invented, percent(invented)),
       " elsewhere. It gives ", readout("impossible", impossible, percent(impossible)),
@@ -56,5 +56,5 @@ function build({ n: start, most }) {
   }
 
   show();
-  return [plot, row(html("label", {}, "Waits timed, n", count)), status];
+  return [plot, row(html("label", {}, "Waits timed, N", count)), status];
 }
