@@ -20,7 +20,7 @@ from vlmuq import Belief, SecondOpinion, Triage, ZeroShotClassifier, load
 from vlmuq.belief.batch import adapt
 from vlmuq.belief.embedder import as_truth
 from vlmuq.belief.posterior import Learner
-from vlmuq.belief.process import Sparse
+from vlmuq.belief.sparse import Sparse
 from vlmuq.belief.toy import toy_images
 from vlmuq.experiments.run import run
 from vlmuq.failure.cases import caption_cases, toy_cases
@@ -145,7 +145,7 @@ def test_labels_never_do_harm(labelled_classes, count, with_batch):
 
 
 def test_many_labels_and_copies_fit_in_landmarks(monkeypatch):
-    monkeypatch.setattr("vlmuq.belief.process.LANDMARKS", 100)
+    monkeypatch.setattr("vlmuq.belief.sparse.LANDMARKS", 100)
     images, labels = toy_images(200)
     images, labels = images.joined(images), labels.repeat(2)
     learner = Learner(images, as_truth(labels, 6))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Posterior', 'Learner']
 
-# %% ../../nbs/4_belief/03_labels.ipynb #a71c4b4f
+# %% ../../nbs/4_belief/03_labels.ipynb #311935cd
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 
 from .batch import Prior
-from .process import Familiar, Regression, Seen, blocks, condition
+from .process import Familiar, Regression, Seen, blocks
+from .sparse import condition
 from ..stats.gaussian_classes import GaussianClasses, LinearHead
 from ..stats.pooling import fit_weights
 
-# %% ../../nbs/4_belief/03_labels.ipynb #1c2fa7ba
+# %% ../../nbs/4_belief/03_labels.ipynb #e1abedf4
 @dataclass(frozen=True, eq=False)
 class Posterior:
     "A fitted belief. The weights are already multiplied into its parts."
@@ -58,6 +59,12 @@ class Posterior:
     def familiarity(self, images: Seen) -> Tensor:
         "From 0 to 1. With no image to compare with, it is 1."
         return self.familiar(images.x) if self.familiar else torch.ones(len(images.x))
+
+
+def _one_each(truth: Tensor) -> Tensor:
+    "A true class of each row, at random among several; -1 if it has none."
+    noise = torch.rand(truth.shape, generator=torch.Generator().manual_seed(0))
+    return torch.where(truth.any(1), noise.add_(truth).argmax(1), -1)
 
 # %% ../../nbs/4_belief/03_labels.ipynb #02349617
 _NOISE, _USUAL_WEIGHTS = 0.05, (0.4, 6.0, 0.0)
@@ -124,9 +131,3 @@ class Learner:
             LinearHead(*(of_gaussians * part for part in self.gaussians.head)),
             0.9 * lacking / (1 + (10 * contradicted) ** 2),
         )
-
-# %% ../../nbs/4_belief/03_labels.ipynb #7a4f4ece
-def _one_each(truth: Tensor) -> Tensor:
-    "A true class of each row, at random among several; -1 if it has none."
-    noise = torch.rand(truth.shape, generator=torch.Generator().manual_seed(0))
-    return torch.where(truth.any(1), noise.add_(truth).argmax(1), -1)

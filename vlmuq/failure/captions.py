@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..belief.process import Regression, condition
+from ..belief.process import Regression
+from ..belief.sparse import condition
 from ..belief.stored import Tensors, regression_from, regression_tensors, under
 from .cases import Cases
 from ..stats.gaussian_classes import shrunk
