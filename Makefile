@@ -54,6 +54,7 @@ export: $(READY)
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
 	$(BIN)/python docs/finish.py
+	$(BIN)/python -m docs.reference
 
 outputs: export
 	$(BIN)/nbdev-test --n-workers 0 --save
@@ -65,6 +66,7 @@ lab: $(READY)
 
 docs: $(READY)
 	@command -v quarto > /dev/null || { echo "make docs needs Quarto: https://quarto.org"; exit 1; }
+	$(BIN)/python -m docs.reference
 	PYTHONPATH="$(CURDIR)" $(BIN)/nbdev-docs
 	$(BIN)/python docs/finish.py --site
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from html import escape, unescape
 from pathlib import Path
 from posixpath import normpath
 from urllib.parse import unquote
@@ -26,15 +27,16 @@ def make_self_contained(page: Path) -> None:
     for picture in re.findall(r'src="[./]*\.\./(figures/[^"]+)"', html):
         (SITE / picture).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / picture, SITE / picture)
-    html = (
-        html.replace('src="../../figures/', 'src="../figures/')
-        if page.parent != SITE
-        else html.replace('src="../figures/', 'src="figures/')
-    )
+    html = re.sub(r'src="(?:\./)?\.\./((?:\.\./)*figures/)', r'src="\1', html)
     html = re.sub(r'<script[^>]* src="https?://[^>]*></script>', "", html)
     html = re.sub(r"<script[^>]*>define\('jquery'.*?</script>", "", html)
-    # With no repository URL, nbdev's links to the source lead nowhere.
-    html = re.sub(r'<a href="[./]*blob/[^"]*"[^>]*>source</a>', "", html)
+    # Quarto gives a figure's words to its caption alone.
+    html = re.sub(
+        r'(<img (?![^>]*alt="[^"])[^>]*)(></p>\s*<figcaption[^>]*>(.*?)</figcaption>)',
+        lambda img: f'{img[1]} alt="{escape(unescape(re.sub("<.*?>", "", img[3])))}"{img[2]}',
+        html,
+        flags=re.DOTALL,
+    )
     page.write_text(html, encoding="utf-8")
 
 
@@ -48,7 +50,17 @@ def broken_links(page: Path) -> list[str]:
     ]
 
 
+def search_word_by_word() -> None:
+    """Quarto looks for a query as one phrase, so "triage python" would find nothing."""
+    script, option = SITE / "site_libs/quarto-search/quarto-search.js", "  ignoreLocation: true,"
+    before, found, after = script.read_text(encoding="utf-8").partition(option)
+    if not found:
+        raise SystemExit(f"{script} has changed: it no longer sets `{option.strip()}`")
+    script.write_text(f"{before}{option} useExtendedSearch: true,{after}", encoding="utf-8")
+
+
 def finish_site() -> None:
+    search_word_by_word()
     pages = sorted(SITE.rglob("*.html"))
     for page in pages:
         make_self_contained(page)

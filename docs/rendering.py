@@ -1,41 +1,51 @@
-"""How the site shows a notebook's definitions. pyproject.toml hands these to nbdev."""
+"""Which of a notebook's code the site shows. pyproject.toml hands this to nbdev."""
 
-import inspect
+import ast
 import re
-from annotationlib import Format, get_annotations
 from itertools import groupby
+from pathlib import Path
 
-from IPython.display import Markdown
+from fastcore.nbio import NbCell
 from nbdev.process import Processor
-from nbdev.showdoc import BasicMarkdownRenderer
+
+_OUR_DIRECTIVES = re.compile(r"^#\| *(export[si]?|hide|slow|default_exp)\b.*\n?", re.MULTILINE)
 
 
-def _without_modules(text: str) -> str:
-    return re.sub(r"\b(__main__|collections\.abc|vlmuq(\.[a-z_]+)+)\.(?=_?[A-Z])", "", text)
+def _only_imports(cell: NbCell) -> bool:
+    statements = cell.cell_type == "code" and cell.parsed_()
+    return bool(statements) and all(isinstance(s, ast.Import | ast.ImportFrom) for s in statements)
 
 
-def definition(symbol: type, name: str | None = None, title_level: int = 3) -> object:
-    """nbdev shows a class by its __init__, which for a NamedTuple says only *args, **kwargs."""
-    if not (inspect.isclass(symbol) and symbol.__init__ is object.__init__):
-        shown = BasicMarkdownRenderer(symbol, name=name, title_level=title_level)._repr_markdown_()
-        return Markdown(_without_modules(shown))
-    fields = [
-        f"    {field}: {_without_modules(kind)}"
-        for field, kind in get_annotations(symbol, format=Format.STRING).items()
-    ]
-    code = "\n".join(["```python", f"class {symbol.__name__}{':' * bool(fields)}", *fields, "```"])
-    about = f"*{' '.join(symbol.__doc__.split())}*" if "." in (symbol.__doc__ or "") else ""
-    return Markdown(f"---\n\n{'#' * title_level} {name or symbol.__name__}\n\n{code}\n\n{about}")
+def _summary(cell: NbCell) -> str:
+    defined = [s for s in cell.parsed_() or () if isinstance(s, ast.FunctionDef | ast.ClassDef)]
+    public = [f"`{s.name}`" for s in defined if not s.name.startswith("_")]
+    return f"The code of {', '.join(public)}" if public else "Set-up"
 
 
-class InSourceOrder(Processor):
-    """nbdev lists a cell's definitions last to first, even where the page shows their source."""
+class ShowCode(Processor):
+    """Exported code is shown as written, with its imports. A chapter folds its plumbing and hides
+    nothing, so that its blocks run in order when they are copied."""
 
     def begin(self) -> None:
-        cells: list = []
-        for added, run in groupby(self.nb.cells, lambda cell: getattr(cell, "has_sd", False)):
-            if not added:
-                cells += run
-            elif "exports" not in cells[-1].directives_:
-                cells += reversed([*run])
-        self.nb.cells = cells
+        is_chapter = Path(self.nb.path_).parent.name[0].isdigit()
+        shown = [cell for cell in self.nb.cells if self._prepare(cell, is_chapter)]
+        self.nb.cells = []
+        for are_imports, (first, *rest) in groupby(shown, _only_imports):
+            if are_imports:
+                first.set_source("\n".join(cell.source for cell in (first, *rest)))
+            self.nb.cells += [first] if are_imports else [first, *rest]
+
+    @staticmethod
+    def _prepare(cell: NbCell, is_chapter: bool) -> bool:
+        if cell.cell_type != "code":
+            return True
+        asked = cell.directives_.keys()
+        if "hide" in asked and not is_chapter:
+            return False
+        cell.set_source(_OUR_DIRECTIVES.sub("", cell.source))
+        if is_chapter and asked & {"hide", "export", "exporti"} and not _only_imports(cell):
+            cell.set_source(
+                f'#| code-fold: true\n#| code-summary: "{_summary(cell)}"\n{cell.source}'
+            )
+            cell.outputs = []
+        return bool(cell.source.strip())

@@ -21,7 +21,6 @@ website:
     contents:
       - index.ipynb
       - { section: Guide, contents: guide/*.ipynb }
-      - { section: Results, contents: results/*.ipynb }
       - { section: 1. Bayes, contents: 1_bayes/*.ipynb }
       - { section: 2. Function space, contents: 2_function_space/*.ipynb }
       - { section: 3. Context, contents: 3_context/*.ipynb }
@@ -30,7 +29,9 @@ website:
       - { section: 6. Failure, contents: 6_failure/*.ipynb }
       - { section: 7. Triage, contents: 7_triage/*.ipynb }
       - glossary.ipynb
-      - { section: Internals, contents: internals/** }
+      - { section: Results, contents: results/*.ipynb }
+      - { section: API reference, contents: reference/*.md }
       - run_experiment.ipynb
+      - { section: Internals, contents: internals/** }
 
 metadata-files: [nbdev.yml]

@@ -1,6 +1,5 @@
 """Every command in the manual, and every table's parameter file, run on miniature data."""
 
-import json
 import re
 import shlex
 import subprocess
@@ -13,23 +12,31 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from docs.pages import NOTEBOOKS, notebooks, prose
+from docs.reference import commands
 from vlmuq.cli import main
 from vlmuq.experiments.runs.parameters import read_file
 
-ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/guide/*.ipynb")]
+ROOT = NOTEBOOKS.parent
 GREY, COLOUR = ("mnist", "fmnist", "notmnist"), ("cifar10", "svhn", "colon28", "pbc28")
+BLOCK = re.compile(r"```sh\n(.*?)```", re.DOTALL)
 
 
-def shell_blocks():
-    for page in sorted(PAGES):
-        prose = "\n".join("".join(c["source"]) for c in json.loads(page.read_bytes())["cells"])
-        for number, block in enumerate(re.findall(r"```sh\n(.*?)```", prose, re.DOTALL)):
-            yield pytest.param(block.splitlines(), id=f"{page.stem}-{number}")
+def shell_blocks(*patterns, holding=""):
+    return [
+        pytest.param(block.splitlines(), id=f"{page.stem}-{number}")
+        for page in notebooks(*patterns)
+        for number, block in enumerate(BLOCK.findall(prose(page)))
+        if holding in block
+    ]
+
+
+def flags_of(command):
+    return commands()[command]._option_string_actions
 
 
 @pytest.fixture
-def miniature(tmp_path, monkeypatch, demo, tiny_clip):
+def miniature(tmp_path, monkeypatch, demo, tiny_clip, tiny_second):
     """Works in a folder with all that the manual names; gives the options that shrink a run."""
     parts = {s: demo.splits[s].take(slice(n)) for s, n in [("train", 240), ("test", 30)]}
     for name in GREY + COLOUR:
@@ -52,35 +59,66 @@ def miniature(tmp_path, monkeypatch, demo, tiny_clip):
 
 
 def shrunk(words, options):
-    if "calibration" in words:  # the shipped factors belong to the real CLIP
-        return {name: value for name, value in options.items() if name != "encoder"}
-    if words[1] in ("triage", "context"):
-        return {"encoder": options["encoder"]}
+    """The options that make this command take a moment."""
+    if words[0] == "vlmuq" and words[1] != "run":
+        small = {"encoder": options["encoder"], "epochs": "1"}
+        return {name: value for name, value in small.items() if f"--{name}" in flags_of(words[1])}
+    if "calibration" in words:  # the shipped factors fit only the real CLIP
+        return options | {"methods": "clip,transductive"}
     return options | {"epochs": "1"} | ({} if "--context" in words else {"context_size": "8"})
+
+
+def as_vlmuq_run(words):
+    """What a papermill command passes to its notebook, without the seconds that a kernel takes."""
+    assert words[1] == "nbs/run_experiment.ipynb" and "out.ipynb" in words
+    given = " ".join(word for word in words[2:] if word not in (">", "out.ipynb"))
+    return ["vlmuq", "run", *given.replace("-p ", "--").split()]
 
 
 def execute(line, options):
     words = shlex.split(line, comments=True)
-    if words[0] == "make":
-        subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
-    elif words[:2] == ["pip", "install"]:  # test_package.py installs for real
-        extras = metadata("vlmuq").get_all("Provides-Extra")
-        assert words[2:] in [["."], *([f".[{extra}]"] for extra in extras)]
-    elif words[0] == "vlmuq":
-        added = [f"--{name}={value}" for name, value in shrunk(words, options).items()]
-        assert main(words[1:] + added + ["-n", "40"] * (words[1] == "context")) == 0
-    else:
-        assert words[0] == "papermill"
-        added = shlex.join(w for pair in shrunk(words, options).items() for w in ("-p", *pair))
-        tools = shlex.quote(str(Path(sys.executable).parent))
-        subprocess.run(f"{tools}/{line} {added}", shell=True, check=True, stdin=subprocess.DEVNULL)
-        assert "accuracy" in Path("out.ipynb").read_text()
+    if words[0] == "papermill":
+        words = as_vlmuq_run(words)
+    match words:
+        case ["make", *_]:
+            subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
+        case [".", ".venv/bin/activate"]:
+            pass
+        case ["pip", "install", what]:  # test_package.py installs for real
+            extras = metadata("vlmuq").get_all("Provides-Extra")
+            assert what in [".", *(f".[{extra}]" for extra in extras)]
+        case ["vlmuq", command, *_]:
+            added = [f"--{name}={value}" for name, value in shrunk(words, options).items()]
+            assert main(words[1:] + added + ["-n", "40"] * (command == "context")) == 0
+        case _:
+            pytest.fail(f"No test runs `{line}`.")
 
 
-@pytest.mark.parametrize("lines", list(shell_blocks()))
+@pytest.mark.parametrize("lines", shell_blocks("*", "guide/*"))
 def test_the_commands_of_the_manual_run(lines, miniature):
     for line in lines:
         execute(line, miniature)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lines", shell_blocks("*", "guide/*", holding="papermill nbs"))
+def test_its_papermill_commands_run_in_a_kernel(lines, miniature):
+    tools = shlex.quote(str(Path(sys.executable).parent))
+    for line in (line for line in lines if line.startswith("papermill")):
+        small = shrunk(shlex.split(line), miniature)
+        added = shlex.join(word for pair in small.items() for word in ("-p", *pair))
+        subprocess.run(f"{tools}/{line} {added}", shell=True, check=True, stdin=subprocess.DEVNULL)
+        assert "| accuracy" in Path("out.ipynb").read_text()
+
+
+def test_papermill_is_installed_by_the_line_above_it():
+    for page in notebooks("**/*"):
+        text = prose(page)
+        for command in re.finditer(r"papermill nbs/", text):
+            above = re.findall(
+                r'\.venv/bin/activate|pip install "?\.[\w\[\]]*', text[: command.start()]
+            )
+            assert above and above[-1].endswith(("activate", "[notebooks]")), page
 
 
 @pytest.mark.slow

@@ -89,6 +89,8 @@ def test_the_notebook_declares_every_parameter():
 def test_stored_tables_are_what_the_records_give(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "figures" / "records", tmp_path / "figures" / "records")
     monkeypatch.chdir(tmp_path)
+    # The plots are made, but turning them into pixels would take most of the time.
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
     redraw(sorted((ROOT / "params").glob("*.yaml")))
     for pattern in ("table.md", "results.csv"):
         assert contents(tmp_path / "figures", pattern) == contents(ROOT / "figures", pattern), (

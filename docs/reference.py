@@ -1,0 +1,193 @@
+"""Write nbs/reference/ from the code: `python -m docs.reference`.
+
+A name is public if `vlmuq` exports it, the guide imports it, or it is listed in `ALSO_PUBLIC`.
+"""
+
+import argparse
+import ast
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import vlmuq
+from docs.pages import NOTEBOOKS, notebooks, shown_cells
+from docs.signatures import Argument, arguments, is_ours, is_record, methods, returned
+from vlmuq.cli import _parser
+from vlmuq.function_space.classifier import METHODS
+
+FOLDER = NOTEBOOKS / "reference"
+ALSO_PUBLIC = """
+from vlmuq.data.context_set import ContextSet
+from vlmuq.experiments.run import redraw
+from vlmuq.triage.folder import triage_folder
+"""
+
+# A page for each package, in this order. Any other package gets a page under its own name.
+TITLES = {
+    "belief": "The belief",
+    "triage": "Triage",
+    "function_space": "Small networks",
+    "context": "Context sets",
+    "laplace": "CLIP's variances",
+    "failure": "CLIP's errors",
+    "encoders": "Encoders",
+    "data": "Data",
+    "experiments": "Experiments",
+}
+SHARES_A_PAGE = {"loading": "belief"}
+
+# Of these classes and their subclasses, the other methods serve vlmuq itself.
+OFFERS_ONLY = {
+    "CachedEncoder": {"encode_images", "encode_texts"},
+    "Method": {"objective", "with_weights"},
+    "Study": {"inputs", "measure", "draw", "run"},
+}
+NEVER_LISTED = {"assess", "get_params", "set_params"}
+
+# What an argument means wherever no comment beside it says otherwise.
+USUAL_MEANINGS = {
+    "class_names": "the classes, in the order of the columns of probabilities",
+    "device": "cpu, cuda or cuda:N; by default a GPU, if one works",
+    "encoder": "an open_clip name or folder",
+    "fast": "compute in bfloat16, if the processor has it",
+    "images": "paths, a folder, Pillow images, arrays, a `Dataset` or a `DataLoader`; one or many",
+    "labels": "the class of each image",
+    "path": "the file",
+    "reading": "how pixels are [scaled and cropped](../guide/10_image_files.ipynb)",
+    "seed": "of every random choice",
+}
+
+
+def _imported(code: str) -> Iterator[Any]:
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "vlmuq":
+            yield from (getattr(import_module(node.module), alias.name) for alias in node.names)
+
+
+def offered(thing: Any) -> dict[str, Any]:
+    """The thing and its methods, by the names that a user writes."""
+    found = methods(thing) if inspect.isclass(thing) else {}
+    for base in getattr(thing, "__mro__", ()):
+        allowed = OFFERS_ONLY.get(base.__name__, found)
+        found = {name: method for name, method in found.items() if name in allowed}
+    if thing in METHODS.values():  # `Method` has them
+        found = {}
+    listed = {f"{thing.__name__}.{n}": m for n, m in found.items() if n not in NEVER_LISTED}
+    return {thing.__name__: thing} | listed
+
+
+def _results(thing: Any) -> Iterator[Any]:
+    """The named tuples that it, or a method of it, hands back."""
+    for function in offered(thing).values():
+        for word in re.findall(r"\w+", returned(function)):
+            kind = getattr(sys.modules[function.__module__], word, None)
+            if is_record(kind) and issubclass(kind, tuple):
+                yield kind
+
+
+def public() -> list[Any]:
+    codes = [ALSO_PUBLIC, *(c for page in notebooks("guide/*") for c in shown_cells(page, "code"))]
+    named = [getattr(vlmuq, name) for name in vlmuq.__all__]
+    named += [thing for code in codes for thing in _imported(code)] + [*METHODS.values()]
+    things = [thing for thing in named if inspect.isclass(thing) or inspect.isfunction(thing)]
+    return [*dict.fromkeys(each for thing in things for each in (thing, *_results(thing)))]
+
+
+def meaning(argument: Argument) -> str:
+    return argument.comment or USUAL_MEANINGS.get(argument.name, "")
+
+
+def _text(words: str) -> str:
+    """Prose from the code, with nothing outside backticks that Markdown would take for markup."""
+    parts = " ".join(words.split()).split("`")
+    parts[::2] = [re.sub(r"([*<$@]|--)", r"\\\1", part) for part in parts[::2]]
+    return "`".join(parts)
+
+
+def _call(name: str, thing: Any) -> str:
+    def written(argument: Argument) -> str:
+        value = getattr(sys.modules[thing.__module__], argument.default, None)
+        default = repr(value) if isinstance(value, str | int | float) else argument.default
+        return f"{argument.name}={default}" if default else argument.name
+
+    words, result = [*map(written, arguments(thing))], returned(thing)
+    end = f") -> {result}" if result not in ("", "None") else ")"
+    line = f"{name}({', '.join(words)}{end}"
+    return line if len(line) <= 80 else "\n".join([f"{name}(", *(f"    {w}," for w in words), end])
+
+
+def _entry(name: str, thing: Any) -> Iterator[str]:
+    yield f"## {name}"
+    home = "vlmuq" if name in vlmuq.__all__ else thing.__module__
+    imports = "" if "." in name else f"from {home} import {name}\n\n"
+    yield f"```python\n{imports}{_call(name, thing)}\n```"
+    yield _text(inspect.getdoc(thing) or "")
+    yield "\n".join(
+        f"- `{a.name}`{f' (`{a.kind}`)' * (a.kind not in ('', 'Any'))}: {_text(meaning(a))}"
+        for a in arguments(thing)
+        if a.name != "*"
+    )
+
+
+def commands() -> dict[str, argparse.ArgumentParser]:
+    (group,) = (a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction))
+    return group.choices
+
+
+def options(command: argparse.ArgumentParser) -> dict[str, str]:
+    """The help on each option, by its spellings. Those with `_` are for papermill's users."""
+    described = {}
+    for action in command._actions:
+        if action.dest != "help" and action.help != argparse.SUPPRESS:
+            flags = [flag for flag in action.option_strings if "_" not in flag]
+            name = ", ".join(flags) or action.metavar or action.dest.upper()
+            described[name] = (action.help or "") % vars(action)
+    return described
+
+
+def _command_page() -> Iterator[str]:
+    yield "# Commands"
+    for name, command in commands().items():
+        yield f"## vlmuq {name}"
+        yield f"{_text(command.description[0].upper() + command.description[1:].rstrip('.'))}."
+        yield "\n".join(f"- `{flag}`: {_text(about)}" for flag, about in options(command).items())
+
+
+def _package(thing: Any) -> str:
+    package = thing.__module__.split(".")[1]
+    return SHARES_A_PAGE.get(package, package)
+
+
+def pages() -> dict[str, str]:
+    """Each file's name and text."""
+    by_package: dict[str, list[Any]] = {package: [] for package in TITLES}
+    for thing in filter(is_ours, public()):
+        by_package.setdefault(_package(thing), []).append(thing)
+    blocks = {"commands.md": [*_command_page()]}
+    rows = [f"| [Commands](commands.md) | {', '.join(f'`vlmuq {c}`' for c in commands())} |"]
+    for package, things in by_package.items():
+        title = TITLES.get(package, package.capitalize())
+        entries = [_entry(*named) for thing in things for named in offered(thing).items()]
+        blocks[f"{package}.md"] = [f"# {title}, in Python", *(b for each in entries for b in each)]
+        names = ", ".join(f"`{thing.__name__}`" for thing in things)
+        rows.append(f"| [{title}]({package}.md) | {names} |")
+    blocks["index.md"] = [
+        "# API reference",
+        "Every public name and command, with its methods and arguments. "
+        "[The guide](../guide/06_python.ipynb) shows them at work.",
+        "\n".join(["| Page | Names |", "| --- | --- |", *rows]),
+    ]
+    note = "<!-- Made from the code by `make export`. -->"
+    return {name: "\n\n".join(filter(None, [*page, note])) + "\n" for name, page in blocks.items()}
+
+
+if __name__ == "__main__":
+    written = pages()
+    FOLDER.mkdir(exist_ok=True)
+    for stale in FOLDER.glob("*.md"):
+        stale.unlink()
+    for name, text in written.items():
+        (FOLDER / name).write_text(text, encoding="utf-8")
