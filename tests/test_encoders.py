@@ -9,16 +9,20 @@ import open_clip
 import pandas as pd
 import pytest
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from vlmuq.data.images import read_image
-from vlmuq.data.storage import digest
+from vlmuq.data.storage import cache_dir, digest
+from vlmuq.encoders import DEFAULT_ENCODER, precision, together
 from vlmuq.encoders.cache import FeatureCache, Features
 from vlmuq.encoders.clip import ClipEncoder, _NoInitialWeights
 from vlmuq.encoders.dino import DinoEncoder
+from vlmuq.encoders.images import NetworkEncoder
 from vlmuq.encoders.named import load_encoder
-from vlmuq.encoders.weights import find_weights
+from vlmuq.encoders.together import encode_together
+from vlmuq.encoders.weights import DEFAULT_WEIGHTS, find_weights
 
 KEYS = [digest(i) for i in range(10)]
 
@@ -38,6 +42,15 @@ def test_real_clip_matches_open_clip(demo):
     found = encoder.encode_images(images).embeddings, encoder.encode_texts(texts).embeddings
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     assert encoder.logit_scale == pytest.approx(100)
+
+    # The default precision, which reads the weights without open_clip.
+    assert find_weights(DEFAULT_ENCODER) == DEFAULT_WEIGHTS
+    quick = ClipEncoder()
+    assert (quick.encode_images(images).unit * F.normalize(expected[0])).sum(1).min() > 0.9995
+    trained = sorted(digest(weight.detach().numpy()) for weight in model.parameters())
+    assert quick.weights_digest == digest(trained, True)
+    assert quick.logit_scale == encoder.logit_scale
+    assert (quick.fingerprint == encoder.fingerprint) == (quick.precision == "float32")
 
 
 @pytest.mark.parametrize(
@@ -98,7 +111,7 @@ def test_changed_weights_and_changed_files_miss_the_cache(tiny_clip, tmp_path):
 def test_images_are_taken_by_position_and_never_as_rows_of_one(tiny_clip, demo):
     encoder, images = ClipEncoder(str(tiny_clip), fast=False), demo.splits["test"].images[:3]
     backwards = encoder.encode_images(pd.Series(list(images))[::-1]).embeddings
-    batch = torch.stack([encoder.prepare(read_image(image)) for image in images])
+    batch = torch.stack([encoder._source.model.preprocess(read_image(image)) for image in images])
     torch.testing.assert_close(backwards.flip(0), encoder.image_tower(batch).embeddings)
     torch.testing.assert_close(encoder.encode_images(images[0]).embeddings, backwards[-1:])
 
@@ -182,8 +195,77 @@ def test_dinov2_in_another_layout_is_refused(tmp_path):
     weights = {name: w.clone() for name, w in load_file(folder / "model.safetensors").items()}
     weights["norm.weight"] = weights.pop("layernorm.weight")
     save_file(weights, folder / "model.safetensors")
-    with pytest.raises(ValueError, match=r"lacks 1 of the weights.*facebook/dinov2-small"):
+    with pytest.raises(ValueError, match=r"lacks .layernorm.weight.*facebook/dinov2-small"):
         DinoEncoder(str(folder), side=28).encode_images(image)
     (folder / "config.json").write_text('{"architecture": "vit_small_patch14_dinov2"}')
     with pytest.raises(ValueError, match=r"not a DINOv2 model.*facebook/dinov2-small"):
         load_encoder(str(folder))
+
+
+@pytest.mark.parametrize("options", [{}, {"use_swiglu_ffn": True, "qkv_bias": False}])
+def test_dinov2_matches_transformers(options, tmp_path):
+    import transformers
+
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 70}
+    model = transformers.Dinov2Model(transformers.Dinov2Config(**sizes, **options)).eval()
+    for weight in model.requires_grad_(False).parameters():
+        weight += 0.1 * torch.randn_like(weight)
+    model.save_pretrained(tmp_path)
+    pixels = torch.randint(256, (2, 45, 45, 3), dtype=torch.uint8)
+    batch = (pixels / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
+        [0.229, 0.224, 0.225]
+    )
+    tokens = model(batch.permute(0, 3, 1, 2)).last_hidden_state
+    expected = torch.cat([F.normalize(tokens[:, 0]), F.normalize(tokens[:, 1:].mean(1))], 1)
+    found = DinoEncoder(str(tmp_path), "cpu", fast=False, side=45).encode_images(pixels.numpy())
+    torch.testing.assert_close(found.embeddings, expected)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "default", "other", "floats"),
+    [
+        ([], "float32", "float32", torch.float32),
+        (["avx2"], "float32", "float32", torch.float32),
+        (["avx2", "avx_vnni"], "int8", "float32", torch.float32),
+        (["avx2", "avx512_vnni", "avx512_bf16"], "int8", "bfloat16", torch.bfloat16),
+    ],
+)
+def test_each_processor_gets_what_it_is_quick_at(instructions, default, other, floats, monkeypatch):
+    monkeypatch.setattr(precision, "_has", lambda *names: bool({*names} & {*instructions}))
+    assert precision.precision_for(None, "cpu", bears_int8=True) == default
+    assert precision.precision_for(None, "cpu") == other
+    assert precision.float_type(default) == floats
+    assert precision.precision_for(False, "cpu", bears_int8=True) == "float32"
+    assert precision.precision_for(None, "cuda", bears_int8=True) == "float32"
+
+
+def test_damaged_prepared_weights_are_made_again(tiny_clip, demo):
+    encoder = ClipEncoder(str(tiny_clip))
+    batch = [encoder.prepare(read_image(demo.splits["test"].images[0]))]
+    expected = encoder.forward(batch)
+    (file,) = (cache_dir() / "encoders").glob("prepared-*")
+    file.write_bytes(file.read_bytes()[:-4096] + bytes(4096))
+    torch.testing.assert_close(ClipEncoder(str(tiny_clip)).forward(batch), expected)
+
+
+def test_two_cores_give_what_one_does(tiny_clip, demo, tmp_path, monkeypatch):
+    images, threads = demo.splits["test"].images[:40], torch.get_num_threads()
+    encoder, found = ClipEncoder(str(tiny_clip), fast=False), []
+    try:
+        for count in (1, 2):
+            monkeypatch.setenv("VLMUQ_CACHE", str(tmp_path / str(count)))
+            torch.set_num_threads(count)
+            found.append(encoder.encode_images(images))
+            assert torch.get_num_threads() == count
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(*found)
+
+
+def test_very_many_embeddings_are_held_in_float16(demo, monkeypatch):
+    encoders = [NetworkEncoder(torch.nn.Flatten(), side, 1) for side in (4, 2)]
+    encoded = encode_together(encoders, [*demo.splits["test"].images[[0, 1, 0, 2]]])
+    expected = torch.cat([F.normalize(view) for view in encoded.embeddings], 1)[[3, 0, 2]]
+    assert torch.equal(encoded.unit([3, 0, 2]), expected)
+    monkeypatch.setattr(together, "_MOST_IN_FLOAT32", 2)
+    assert torch.equal(encoded.unit([3, 0, 2]), expected.half())

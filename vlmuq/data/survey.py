@@ -5,21 +5,24 @@
 # %% auto #0
 __all__ = ['Surveyed', 'survey', 'fit_reading']
 
-# %% ../../nbs/internals/data/16_survey.ipynb #f034a3d7
+# %% ../../nbs/internals/data/16_survey.ipynb #25e05390
+import json
 import os
+import sys
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from .depth import Levels
 from vlmuq.data.images import (
     WHOLE,
-    ImageLike,
     Look,
     Reading,
     UnreadableImageError,
@@ -64,60 +67,89 @@ class Surveyed(NamedTuple):
                 return f"nearly blank on the scale of its set, {black:g} to {white:g}"
         return ""
 
-# %% ../../nbs/internals/data/16_survey.ipynb #c20adcea
+# %% ../../nbs/internals/data/16_survey.ipynb #46ab9de3
 _WORTH_KEEPING = 32  # fewer files are hashed sooner than a large folder's record is read
 _SETTLED_NS = 3_000_000_000  # the coarsest file clocks tick every two seconds
 
 
 class _Record:
-    "What is known of the files in one folder."
+    "What is known of some files in or below one folder."
 
-    def __init__(self, folder: Path) -> None:
-        self.path = cache_dir() / "surveys-1" / f"{digest(str(folder.absolute()))}.safetensors"
-        self.files: dict[str, Any] = {}  # name: stamp, digest and look
+    def __init__(self, folder: str, is_pooled: bool) -> None:
+        name = digest(str(Path(folder).absolute()), is_pooled)
+        self.path, self.start = cache_dir() / "surveys-2" / f"{name}.safetensors", len(folder)
+        self.files: dict[str, str] = {}  # by name: stamp, digest and look
         self.changed = False
         with suppress(OSError, ValueError):  # absent or damaged
-            self.files = load_tensors(self.path, kind="survey", version=1)[1]["files"]
+            text = load_tensors(self.path, kind="survey", version=2)[0]["files"]
+            self.files = json.loads(text.numpy().tobytes())
 
-    def survey(self, path: Path) -> Surveyed:
-        name, stamp = path.name, None
+    def survey(self, path: str) -> Surveyed:
+        name, stamp = path[self.start :], ""
         with suppress(OSError):
-            stat = path.stat()
+            stat = os.stat(path)  # noqa: PTH116
             if os.name == "posix" and stat.st_ctime_ns < time.time_ns() - _SETTLED_NS:
-                stamp = [stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns]
-        old_stamp, old_digest, stored = self.files.get(name, [None, "", []])
-        content = old_digest if stamp and stamp == old_stamp else image_digest(path)
-        look = Look(*stored) if content == old_digest else look_at(path)
+                stamp = f"{stat.st_size},{stat.st_ino},{stat.st_mtime_ns},{stat.st_ctime_ns}"
+        old_stamp, old_digest, look = self.files.get(name, "  ").split(" ", 2)
+        content = old_digest if stamp and stamp == old_stamp else image_digest(Path(path))
+        look = look if content == old_digest else json.dumps(look_at(path))
         if (stamp, content) != (old_stamp, old_digest):
-            self.files[name], self.changed = [stamp, content, look], True
-        return Surveyed(content, look._replace(levels=look.levels and Levels(*look.levels)))
+            self.files[name], self.changed = f"{stamp} {content} {look}", True
+        return Surveyed(sys.intern(content), _look(look))
 
     def save(self) -> None:
-        if self.changed:
+        if self.changed:  # as a tensor, since a header holds only 100 MB
+            text = torch.frombuffer(bytearray(json.dumps(self.files), "ascii"), dtype=torch.uint8)
             with suppress(OSError):  # a cache that cannot be written only costs time
-                save_tensors(self.path, {}, {"files": self.files}, kind="survey", version=1)
+                save_tensors(self.path, {"files": text}, {}, kind="survey", version=2)
+
+
+@lru_cache(maxsize=4096)
+def _look(stored: str) -> Look:
+    look = Look(*json.loads(stored))
+    return look._replace(levels=look.levels and Levels(*look.levels))
+
+
+def _by_record(images: Any) -> Iterator[tuple[_Record, list[int]]]:
+    "A large folder has a record of its own. Small ones share that of the folder above them all."
+    folders, pooled = dict[str, list[int]](), dict[str, list[int]]()
+    for row, image in enumerate(images):
+        if isinstance(image, str | Path):
+            folder, separator, _ = str(image).rpartition(os.sep)
+            folders.setdefault(folder + separator, []).append(row)
+    for folder, rows in folders.items():
+        if len(rows) >= _WORTH_KEEPING:
+            yield _Record(folder, False), rows
+        else:
+            pooled[folder] = rows
+    if len(rows := [*chain.from_iterable(pooled.values())]) >= _WORTH_KEEPING:
+        folder, separator, _ = os.path.commonprefix([*pooled]).rpartition(os.sep)  # noqa: RUF071
+        yield _Record(folder + separator, True), rows
 
 
 def survey(images: Any) -> list[Surveyed | UnreadableImageError]:
     "For each image of a sequence, what is known of it, or why it cannot be read."
-    folders = Counter(Path(i).parent for i in images if isinstance(i, str | Path))
-    records = {folder: _Record(folder) for folder, n in folders.items() if n >= _WORTH_KEEPING}
+    found: list[Any] = [None] * len(images)
 
-    def one(image: ImageLike) -> Surveyed | UnreadableImageError:
+    def note(row: int, record: _Record | None) -> None:
+        image = images[row]
         try:
-            if isinstance(image, str | Path) and (record := records.get(Path(image).parent)):
-                return record.survey(Path(image))
-            return Surveyed(image_digest(image), look_at(image))
+            found[row] = (
+                record.survey(str(image))
+                if record
+                else Surveyed(image_digest(image), look_at(image))
+            )
         except UnreadableImageError as error:
-            return error
+            found[row] = error
+        bar.update()
 
-    found = []
     with progress("Checking images", len(images), "image") as bar:
-        for image in images:
-            found.append(one(image))
-            bar.update()
-    for record in records.values():
-        record.save()
+        for record, rows in _by_record(images):
+            for row in rows:
+                note(row, record)
+            record.save()
+        for row in (row for row, known in enumerate(found) if known is None):
+            note(row, None)
     return found
 
 

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Features', 'FeatureCache']
 
-# %% ../../nbs/internals/encoders/01_cache.ipynb #fe601ea1
+# %% ../../nbs/internals/encoders/01_cache.ipynb #7a730d1c
 import os
-from collections.abc import Callable, Iterator, KeysView, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, KeysView, Sequence
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -21,7 +22,7 @@ from ..data.memory import reusing_memory
 from ..data.progress import progress, say
 from ..data.storage import digest, load_tensors, save_tensors
 
-# %% ../../nbs/internals/encoders/01_cache.ipynb #a72d2b59
+# %% ../../nbs/internals/encoders/01_cache.ipynb #f08706b5
 class Features(NamedTuple):
     "What an encoder makes of n inputs."
 
@@ -36,14 +37,24 @@ class Features(NamedTuple):
     def take(self, rows: Tensor | list[int] | slice) -> Features:
         return Features(self.embeddings[rows], self.activations[rows])
 
-# %% ../../nbs/internals/encoders/01_cache.ipynb #76c87f86
+    @classmethod
+    def joined(cls, parts: Iterable[Features]) -> Features:
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+# %% ../../nbs/internals/encoders/01_cache.ipynb #0c98705c
+def _keys_of(shard: dict[str, Tensor]) -> list[str]:
+    "Interned, so that the caches of all the encoders and the survey hold one copy."
+    packed = shard["keys"].numpy()
+    return [*map(sys.intern, packed.tobytes().hex(" ", packed.shape[1]).split())]
+
+
 class FeatureCache:
     "Features by key, in one folder. Deleting the folder, or any file in it, is always safe."
 
     def __init__(self, folder: Path, shard_size: int = 256) -> None:
         self.folder, self.shard_size = folder, shard_size
         self._indexed: set[str] = set()  # shards never change, so each is indexed once
-        self._places: dict[str, tuple[str, int]] = {}  # key: shard and row
+        self._shards: dict[str, str] = {}  # by key
 
     def fetch(
         self,
@@ -55,17 +66,32 @@ class FeatureCache:
         "Features in the order of `keys`, computing and storing those that are missing."
         if not keys:
             raise ValueError("There is nothing to encode: the list of inputs is empty.")
-        position = {key: index for index, key in enumerate(keys)}
-        missing, whole = dict(position), list[Tensor]()
-        # `_compute` starts once `_read` has ended, and sees only what is still missing then.
-        parts = chain(self._read(set(position)), self._compute(missing, compute, label, batch_size))
-        for found, features in parts:
+        whole = list[Tensor]()
+        for positions, features in self.stream(keys, compute, label, batch_size):
             whole = whole or [part.new_empty(len(keys), part.shape[1]) for part in features]
-            rows = torch.tensor([missing.pop(key) for key in found])
             for place, part in zip(whole, features, strict=True):
-                place[rows] = part
-        repeats = len(position) < len(keys)
-        return Features(*whole).take([position[key] for key in keys] if repeats else slice(None))
+                place[positions] = part
+        return Features(*whole)
+
+    def stream(
+        self,
+        keys: Sequence[str],
+        compute: Callable[[list[int]], Features],
+        label: str = "Encoding",
+        batch_size: int = 32,
+    ) -> Iterator[tuple[list[int], Features]]:
+        "As `fetch`, a shard at a time: some positions in `keys`, and their features."
+        missing, repeats = dict[str, int](), dict[str, list[int]]()
+        for position, key in enumerate(keys):
+            if missing.setdefault(key, position) != position:
+                repeats.setdefault(key, []).append(position)
+        # `_compute` starts once `_read` has ended, and sees only what is still missing then.
+        parts = chain(self._read([*missing]), self._compute(missing, compute, label, batch_size))
+        for found, features in parts:
+            yield [missing.pop(key) for key in found], features
+            again = [(row, at) for row, key in enumerate(found) for at in repeats.get(key, ())]
+            if again:
+                yield [at for _, at in again], features.take([row for row, _ in again])
 
     def _compute(
         self,
@@ -81,9 +107,7 @@ class FeatureCache:
                 for offset in range(0, len(keys[shard]), batch_size):
                     batches.append(compute(positions[shard][offset : offset + batch_size]))
                     bar.update(len(batches[-1].embeddings))
-                self.write(
-                    keys[shard], features := Features(*map(torch.cat, zip(*batches, strict=True)))
-                )
+                self.write(keys[shard], features := Features.joined(batches))
                 yield keys[shard], features
 
     def write(self, keys: list[str], features: Features) -> None:
@@ -117,18 +141,15 @@ class FeatureCache:
         for name in sorted({entry.name for entry in os.scandir(self.folder)} - self._indexed):
             if name.endswith(".safetensors") and (shard := self._load(name, only="keys")):
                 self._indexed.add(name)
-                for row, key in enumerate(shard["keys"].numpy()):
-                    self._places[key.tobytes().hex()] = name, row
-        return self._places.keys()
+                self._shards |= dict.fromkeys(_keys_of(shard), name)
+        return self._shards.keys()
 
-    def _read(self, wanted: set[str]) -> Iterator[tuple[list[str], Features]]:
-        rows_of: dict[str, dict[str, int]] = {}
-        for key in wanted & self.known():
-            name, row = self._places[key]
-            rows_of.setdefault(name, {})[key] = row
-        for name, rows in rows_of.items():
+    def _read(self, wanted: Sequence[str]) -> Iterator[tuple[list[str], Features]]:
+        keys_in, known = dict[str, list[str]](), self.known()
+        for key in filter(known.__contains__, wanted):
+            keys_in.setdefault(self._shards[key], []).append(key)
+        for name, keys in keys_in.items():
             if shard := self._load(name):
-                yield (
-                    [*rows],
-                    Features(shard["embeddings"], shard["activations"]).take([*rows.values()]),
-                )
+                row_of = {key: row for row, key in enumerate(_keys_of(shard))}
+                features = Features(shard["embeddings"], shard["activations"])
+                yield keys, features.take([row_of[key] for key in keys])

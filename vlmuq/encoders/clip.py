@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['ImageEncoder', 'images_a_second', 'ClipEncoder']
 
-# %% ../../nbs/internals/encoders/04_clip.ipynb #2ae7c7f2
+# %% ../../nbs/internals/encoders/04_clip.ipynb #040d6c9f
 import importlib
-import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -17,18 +16,39 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 from PIL.Image import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..data.devices import present_device
 from ..data.images import WHOLE, Reading
 from ..data.progress import say
-from ..data.storage import cache_dir, digest, load_tensors, save_tensors
+from ..data.storage import digest, file_digest
 from . import DEFAULT_ENCODER
 from .cache import Features
-from .images import CachedEncoder
-from .precision import precision_for
+from .images import LOADING, VitEncoder
+from vlmuq.encoders.plain_clip import (
+    State,
+    central_square,
+    image_network,
+    is_plain,
+    plain_text_tower,
+    plain_tokenizer,
+)
+from .precision import Precision, float_type, precision_for
 from .towers import Tower, image_tower, text_tower
-from .weights import Weights, find_weights, weights_stamp, without_asking
+from .vit import Network
+from vlmuq.encoders.weights import (
+    DEFAULT_COLOURS,
+    DEFAULT_WEIGHTS,
+    Weights,
+    default_file,
+    find_weights,
+    remembered,
+    weights_stamp,
+    without_asking,
+)
 
 # %% ../../nbs/internals/encoders/04_clip.ipynb #655207e8
 class ImageEncoder(Protocol):
@@ -39,9 +59,9 @@ class ImageEncoder(Protocol):
 
     def encode_images(self, images: Any) -> Features: ...
 
-# %% ../../nbs/internals/encoders/04_clip.ipynb #ba296c46
+# %% ../../nbs/internals/encoders/04_clip.ipynb #44b0bf3c
 def images_a_second(device: str) -> float:
-    "Roughly how fast the default encoder is, for estimates of time."
+    "Roughly how fast the default encoder is in float32, for estimates of time."
     return 7 * min(torch.get_num_threads(), 8) if device == "cpu" else 300
 
 
@@ -60,12 +80,13 @@ class _NoInitialWeights(TorchFunctionMode):
 class _Facts(NamedTuple):
     "All that is needed of a model while its answers are cached."
 
-    weights: Weights
+    weights: Sequence[Any]  # the fields of `Weights`
     stamp: str | None  # of the files that the rest was read from
     fingerprint: str
     side: int
     logit_scale: float
     logit_bias: float | None
+    colours: Sequence[Any] | None  # the mean and spread of its pixels, if its image tower is plain
 
 
 class _Model:
@@ -97,22 +118,105 @@ class _Model:
         )
         side, scale = int(np.max(self.settings["size"])), self.state["logit_scale"].cpu().exp()
         bias = None if bias is None else float(bias)
-        return _Facts(weights, weights_stamp(weights), fingerprint, side, float(scale), bias)
+        how = self.settings["resize_mode"], self.settings["interpolation"]
+        is_ours = is_plain(weights, "vision_cfg") and how == ("shortest", "bicubic")
+        colours = (self.settings["mean"], self.settings["std"]) if is_ours else None
+        stamp = weights_stamp(weights)
+        return _Facts(weights, stamp, fingerprint, side, float(scale), bias, colours)
 
 
-def _recall(path: Path) -> _Facts | None:
+def _read(file: Path) -> State:
     try:
-        weights, *rest = load_tensors(path, kind="encoder facts", version=1)[1]["facts"]
-        facts = _Facts(Weights(*weights), *rest)
-        return facts if facts.stamp and facts.stamp == weights_stamp(facts.weights) else None
-    except OSError, ValueError:
-        return None
-
-# %% ../../nbs/internals/encoders/04_clip.ipynb #c00a240c
-_LOADING = threading.Lock()  # images are prepared in threads, and any of them may be the first
+        return load_file(file)
+    except SafetensorError as error:
+        raise OSError(f"Cannot load the weights in {file}: {error}") from error
 
 
-class ClipEncoder(CachedEncoder):
+def _default_facts(file: Path) -> _Facts:
+    scale, stamp = float(_read(file)["logit_scale"].exp()), weights_stamp(DEFAULT_WEIGHTS)
+    return _Facts(DEFAULT_WEIGHTS, stamp, file_digest(file), 224, scale, None, DEFAULT_COLOURS)
+
+
+def _still_hold(stored: Sequence[Any]) -> bool:
+    facts = _Facts(*stored)
+    return bool(facts.stamp) and facts.stamp == weights_stamp(Weights(*facts.weights))
+
+# %% ../../nbs/internals/encoders/04_clip.ipynb #bbb3c5d6
+class _Source:
+    "A model's facts, and its weights when they are needed."
+
+    def __init__(self, name: str, device: str, precision: Precision) -> None:
+        self._device, self._loaded = device, list[_Model]()
+
+        def find_facts() -> _Facts:
+            if precision == "int8":  # only the default encoder
+                if not default_file():
+                    _Model(DEFAULT_WEIGHTS, "cpu")  # downloads it
+                if file := default_file():
+                    return _default_facts(file)
+            self._loaded.append(_Model(find_weights(name), device))
+            return self._loaded[0].facts(precision != "float32")
+
+        version = metadata.version("open_clip_torch")
+        asked = digest("facts", name, Path(name).is_dir(), precision, version)
+        self.facts = _Facts(*remembered(asked, find_facts, _still_hold))
+        self.weights = Weights(*self.facts.weights)
+
+    def _check_files(self) -> None:
+        if weights_stamp(self.weights) != self.facts.stamp:
+            raise OSError(f"The files of {self.weights.name} changed while it was in use.")
+
+    @property
+    def model(self) -> _Model:
+        with LOADING:
+            if not self._loaded:
+                self._check_files()
+                self._loaded.append(_Model(self.weights, self._device))
+            return self._loaded[0]
+
+    def _straight_from_file(self) -> State:
+        "Empty for any encoder but the default."
+        if self._loaded or self.weights.name != DEFAULT_ENCODER or not (file := default_file()):
+            return {}
+        self._check_files()
+        return _read(file)
+
+    def state(self) -> State:
+        return self._straight_from_file() or self.model.state
+
+    def weights_digest(self) -> str:
+        trained = self._straight_from_file().values() or self.model.parameters
+        return digest(sorted(digest(w.cpu().numpy()) for w in trained), self.weights.quick_gelu)
+
+# %% ../../nbs/internals/encoders/04_clip.ipynb #b989776e
+class _ClipImages(VitEncoder):
+    _source: _Source
+    _weights: Weights
+    _colours: Sequence[Any] | None
+
+    @property
+    def image_tower(self) -> Tower:
+        return self._source.model.image_tower
+
+    def load(self) -> None:
+        _ = self.vit if self._colours else self._source.model
+
+    def network(self) -> Network:
+        return image_network(self._source.state(), self._weights, *self._colours or ())
+
+    def prepare(self, image: Image) -> Any:
+        if not self._colours:
+            return self._source.model.preprocess(image)
+        return np.asarray(central_square(image, self.side))
+
+    def forward(self, prepared: list[Any]) -> Features:
+        if not self._colours:
+            return self.image_tower(torch.stack(prepared).to(self.device), self.fast)
+        activations = self.vit(torch.from_numpy(np.stack(prepared)))[:, 0]
+        return Features((activations @ self.vit.projection).cpu(), activations.cpu())
+
+# %% ../../nbs/internals/encoders/04_clip.ipynb #f954b052
+class ClipEncoder(_ClipImages):
     "An open_clip model behind the feature cache. It is loaded only for what is not cached."
 
     def __init__(
@@ -123,49 +227,36 @@ class ClipEncoder(CachedEncoder):
         reading: Reading = WHOLE,
     ) -> None:
         self.device, self.reading = present_device(device), reading
-        self.precision = precision_for(fast, self.device)
-        self.fast = self.precision != "float32"
-        self._loaded: _Model | None = None
-        asked = digest(name, Path(name).is_dir(), self.fast, metadata.version("open_clip_torch"))
-        if not (facts := _recall(path := cache_dir() / "encoders" / f"{asked}.safetensors")):
-            self._loaded = _Model(find_weights(name), self.device)
-            facts = self._loaded.facts(self.fast)
-            save_tensors(path, {}, {"facts": facts}, kind="encoder facts", version=1)
-        self._weights, self._stamp, self.fingerprint, self.side = facts[:4]
-        self.name, self.repository = facts.weights.name, facts.weights.repository
+        is_default = name == DEFAULT_ENCODER and not Path(name).is_dir()
+        self.precision = precision_for(fast, self.device, bears_int8=is_default)
+        self._source = _Source(name, self.device, self.precision)
+        facts, self._weights = self._source.facts, self._source.weights
+        self.name, self.repository = self._weights.name, self._weights.repository
         self.logit_scale, self.logit_bias = facts.logit_scale, facts.logit_bias
-
-    @property
-    def _model(self) -> _Model:
-        with _LOADING:
-            if self._loaded is None:
-                if weights_stamp(self._weights) != self._stamp:
-                    raise OSError(f"The files of {self.name} changed while it was in use.")
-                self._loaded = _Model(self._weights, self.device)
-            return self._loaded
-
-    @property
-    def image_tower(self) -> Tower:
-        return self._model.image_tower
+        self.fingerprint, self.side, self._colours = facts.fingerprint, facts.side, facts.colours
+        if self.precision == "int8":
+            self.fingerprint = digest(facts.fingerprint, "int8", str(float_type(self.precision)))
+        self.batch_size = 16 if self.device == "cpu" else 32
 
     @property
     def text_tower(self) -> Tower:
-        return self._model.text_tower
+        return self._source.model.text_tower
 
     @cached_property
     def weights_digest(self) -> str:
         "A hash of the trained weights alone, the same whatever open_clip calls or orders them."
-        digests = sorted(digest(weight.cpu().numpy()) for weight in self._model.parameters)
-        return digest(digests, self._weights.quick_gelu)
+        return str(remembered(digest("weights", self.fingerprint), self._source.weights_digest))
 
-    def prepare(self, image: Image) -> Any:
-        return self._model.preprocess(image)
-
-    def forward(self, prepared: list[Any]) -> Features:
-        return self.image_tower(torch.stack(prepared).to(self.device), self.fast)
+    @cached_property
+    def _read_tokens(self) -> Callable[[Tensor], Features]:
+        if not is_plain(self._weights, "text_cfg"):
+            return self.text_tower
+        return plain_text_tower(self._source.state(), self._weights, self.device)
 
     @cached_property
     def _tokenizer(self) -> Any:
+        if is_plain(self._weights, "text_cfg"):
+            return plain_tokenizer(self._weights)
         import open_clip
 
         source = self._weights.config.get("text_cfg", {}).get("hf_tokenizer_name", "")
@@ -190,7 +281,7 @@ class ClipEncoder(CachedEncoder):
         texts = [texts[position] for position in order]
 
         def compute(positions: list[int]) -> Features:
-            return self.text_tower(self._tokenizer([texts[p] for p in positions]).to(self.device))
+            return self._read_tokens(self._tokenizer([texts[p] for p in positions]).to(self.device))
 
         features = cache.fetch([*map(digest, texts)], compute, "Encoding texts", batch_size=64)
         return features.take(order.argsort())

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['DinoEncoder']
 
-# %% ../../nbs/internals/encoders/06_dino.ipynb #793ba826
+# %% ../../nbs/internals/encoders/06_dino.ipynb #ce74ff7a
 import json
-from functools import cached_property
+import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,22 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
 
 from ..data.devices import present_device
 from ..data.images import WHOLE, Reading
 from ..data.storage import digest, model_identity
 from . import SECOND_ENCODER
 from .cache import Features
-from .images import CachedEncoder
-from .precision import precision_for
+from .images import VitEncoder
+from .precision import float_type, precision_for
+from .vit import Block, Design, Layer, Network, patch_layer
+from .weights import files_stamp, remembered
 
-# %% ../../nbs/internals/encoders/06_dino.ipynb #bec23867
-_MEAN, _STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])  # ImageNet's
+# %% ../../nbs/internals/encoders/06_dino.ipynb #262fb0d8
+_MEAN, _STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]  # ImageNet's
 _ADVICE = f"Use {SECOND_ENCODER}, or another of that family, such as facebook/dinov2-base."
 
 
@@ -38,10 +44,51 @@ def _model_file(source: str, name: str) -> Path:
     return Path(cached if isinstance(cached, str) else hf_hub_download(source, name))
 
 
-class DinoEncoder(CachedEncoder):
-    "A DINOv2 model from Hugging Face or a folder. It is loaded only if an image is not cached."
+def _positions(stored: Tensor, class_token: Tensor, count: int) -> Tensor:
+    "The position embeddings, stretched to `count` patches a side."
+    side = math.isqrt(stored.shape[1] - 1)
+    grid = stored[:, 1:].mT.unflatten(2, (side, side))
+    stretched = F.interpolate(grid, size=(count, count), mode="bicubic")
+    return torch.cat([stored[0, :1] + class_token[0], stretched[0].flatten(1).T])
 
-    batch_size = 8  # the attention maps then stay in the processor's cache
+
+def _network(stored: dict[str, Tensor], config: dict[str, Any], side: int) -> Network:
+    "From transformers' layout. A missing weight is a `KeyError`."
+    state = {name.removeprefix("dinov2."): tensor.float() for name, tensor in stored.items()}
+    is_gated = config.get("use_swiglu_ffn", False)
+
+    def layer(name: str) -> Layer:
+        weight = state[f"{name}.weight"]
+        has_bias = config.get("qkv_bias", True) or ".attention.attention." not in name
+        return Layer(weight, state[f"{name}.bias"] if has_bias else torch.zeros(len(weight)))
+
+    def blocks() -> Iterator[Block]:
+        up, down = ("weights_in", "weights_out") if is_gated else ("fc1", "fc2")
+        for at in (f"encoder.layer.{index}" for index in range(config["num_hidden_layers"])):
+            parts = (layer(f"{at}.attention.attention.{n}") for n in ("query", "key", "value"))
+            yield Block(
+                Layer(*map(torch.cat, zip(*parts, strict=True))).after(layer(f"{at}.norm1")),
+                layer(f"{at}.attention.output.dense").times(state[f"{at}.layer_scale1.lambda1"]),
+                layer(f"{at}.mlp.{up}").after(layer(f"{at}.norm2")),
+                layer(f"{at}.mlp.{down}").times(state[f"{at}.layer_scale2.lambda1"]),
+            )
+
+    activation, patches = (
+        "swiglu" if is_gated else "gelu",
+        layer("embeddings.patch_embeddings.projection"),
+    )
+    tokens = state["embeddings.position_embeddings"], state["embeddings.cls_token"]
+    return Network(
+        Design(config["num_attention_heads"], activation, config["layer_norm_eps"]),
+        _positions(*tokens, side // patches.weight.shape[2]),
+        [*blocks()].copy,
+        layer("layernorm"),
+        patch_layer(*patches, _MEAN, _STD),
+    )
+
+# %% ../../nbs/internals/encoders/06_dino.ipynb #aca22ce6
+class DinoEncoder(VitEncoder):
+    "A DINOv2 model from Hugging Face or a folder. It is loaded only if an image is not cached."
 
     def __init__(
         self,
@@ -52,49 +99,41 @@ class DinoEncoder(CachedEncoder):
         reading: Reading = WHOLE,
     ) -> None:
         self.name, self.reading = model_identity(name)[0], reading
-        config = _model_file(name, "config.json")
-        if json.loads(config.read_bytes()).get("model_type") != "dinov2":
+        self._config = json.loads((config := _model_file(name, "config.json")).read_bytes())
+        if (self._config.get("model_type"), self._config.get("hidden_act")) != ("dinov2", "gelu"):
             raise ValueError(
                 f"{self.name} is not a DINOv2 model in the layout of transformers. {_ADVICE}"
             )
-        files = [config, _model_file(name, "model.safetensors")]
-        self.device, self.side, self._folder = present_device(device), side, files[1].parent
-        self.precision = precision_for(fast, self.device)
-        self.fast = self.precision != "float32"
-        self.fingerprint = digest(
-            *(file.read_bytes() for file in files), side, self.fast and "bf16"
+        self._files = files = [config, _model_file(name, "model.safetensors")]
+        self.device, self.side, self._stamp = present_device(device), side, files_stamp(files)
+        self.precision = precision_for(fast, self.device, bears_int8=name == SECOND_ENCODER)
+        self.batch_size = max(1100 // (side // 14) ** 2, 1) if self.device == "cpu" else 32
+        kind = {"float32": False, "bfloat16": "bf16"}.get(self.precision)
+        key = side, f"int8, {float_type(self.precision)}" if kind is None else kind
+        self.fingerprint = remembered(
+            digest(self._stamp, *key), lambda: digest(*(f.read_bytes() for f in files), *key)
         )
 
-    @cached_property
-    def _model(self) -> Any:
-        import transformers
-
-        transformers.logging.disable_progress_bar()
-        model, report = transformers.Dinov2Model.from_pretrained(
-            self._folder, output_loading_info=True, ignore_mismatched_sizes=True
-        )
-        if lacking := len(report["missing_keys"]) + len(report["mismatched_keys"]):
-            # transformers would go on with random numbers in their place.
+    def network(self) -> Network:
+        if files_stamp(self._files) != self._stamp:
+            raise OSError(f"The files of {self.name} changed while it was in use.")
+        try:
+            return _network(load_file(self._files[1]), self._config, self.side)
+        except KeyError as error:
             raise ValueError(
-                f"{self.name} lacks {lacking} of the weights that it should have. {_ADVICE}"
-            )
-        if self.fast:  # in bfloat16, plain products beat the processor's fused attention
-            model.bfloat16().set_attn_implementation("eager")
-        return model.eval().to(self.device)
+                f"{self.name} lacks {error}, which it should have. {_ADVICE}"
+            ) from error
+        except SafetensorError as error:
+            raise ValueError(f"{self._files[1]} is damaged: {error}") from error
 
     @property
     def decoded_side(self) -> int:
         return 3 * max(self.side, 224)  # as for CLIP, so that one decoding serves both
 
     def prepare(self, image: Image.Image) -> Any:
-        return ImageOps.fit(image.convert("RGB"), (self.side, self.side))
+        return np.asarray(ImageOps.fit(image.convert("RGB"), (self.side, self.side)))
 
-    @torch.no_grad()
     def forward(self, prepared: list[Any]) -> Features:
-        batch = (torch.from_numpy(np.stack(prepared)) / 255 - _MEAN) / _STD
-        model, batch = self._model, batch.permute(0, 3, 1, 2).to(self.device)
-        tokens = model(batch.to(model.dtype)).last_hidden_state.float().cpu()
-        joined = F.normalize(torch.stack([tokens[:, 0], tokens[:, 1:].mean(1)], 1), dim=-1).flatten(
-            1
-        )
-        return Features(joined, joined[:, :0])
+        tokens = self.vit(torch.from_numpy(np.stack(prepared)))
+        both = torch.stack([tokens[:, 0], tokens[:, 1:].mean(1)], 1).cpu()
+        return Features(joined := F.normalize(both, dim=-1).flatten(1), joined[:, :0])

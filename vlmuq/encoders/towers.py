@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Projection', 'Tower', 'image_tower', 'text_tower']
 
-# %% ../../nbs/internals/encoders/03_towers.ipynb #28787290
+# %% ../../nbs/internals/encoders/03_towers.ipynb #9fa07908
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 
 from .cache import Features
 
-# %% ../../nbs/internals/encoders/03_towers.ipynb #11e46793
+# %% ../../nbs/internals/encoders/03_towers.ipynb #cbc0ce08
 class Projection(NamedTuple):
     "The last linear map of a tower."
 
@@ -33,7 +34,7 @@ class Tower:
     ) -> None:
         self.projection: Projection | None = None
         self._forward, self._bare = forward, False
-        self._seen: Tensor | None = None
+        self._seen = threading.local()
         parts: dict[str, Any] = {**dict(model.named_modules()), **dict(model.named_parameters())}
         for place in places:
             part = parts.get(place)
@@ -49,7 +50,7 @@ class Tower:
                 break
 
     def _note(self, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        self._seen = inputs[0]
+        self._seen.inputs = inputs[0]
 
     @torch.no_grad()
     def __call__(self, batch: Tensor, fast: bool = False) -> Features:
@@ -57,47 +58,15 @@ class Tower:
             output = self._forward(batch).float().cpu()
         if self.projection is not None and self._bare:
             return Features(output @ self.projection.weight.T, output)
-        seen = output[:, :0] if self._seen is None else self._seen.flatten(1).float().cpu()
-        return Features(output, seen)
-
-
-class _ClassTokenOnly(nn.Module):
-    "The last block of a ViT that reads only its class token: the others need no new state."
-
-    def __init__(self, block: Any) -> None:
-        super().__init__()
-        self.block = block
-
-    def forward(self, tokens: Tensor, attn_mask: None = None) -> Tensor:
-        block, normed = self.block, self.block.ln_1(tokens)
-        state = tokens[:, :1] + block.ls_1(block.attention(normed[:, :1], normed, normed))
-        last: Tensor = state + block.ls_2(block.mlp(block.ln_2(state)))
-        return last
-
-
-class _QuickGelu(nn.Module):
-    "OpenAI's activation, to the same bits, with one temporary array in place of three."
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        return (1.702 * hidden).sigmoid_().mul_(hidden)
-
-
-def _lighten(model: Any) -> None:
-    for module in list(model.modules()):
-        if type(getattr(module, "gelu", None)).__name__ == "QuickGELU":
-            module.gelu = _QuickGelu()
+        seen = getattr(self._seen, "inputs", output[:, :0])
+        return Features(output, seen.flatten(1).float().cpu())
 
 
 def image_tower(model: Any) -> Tower:
     "The image half of an open_clip model."
-    _lighten(visual := model.visual)
-    if type(visual).__name__ == "VisionTransformer":
+    if type(visual := model.visual).__name__ == "VisionTransformer":
         # Under autocast, this keeps the sum that runs through the blocks in float32.
         visual.conv1.register_forward_hook(lambda _, __, patches: patches.float())
-        blocks = visual.transformer.resblocks
-        reads_one = visual.pool_type == "tok" and visual.attn_pool is None
-        if reads_one and type(blocks[-1]).__name__ == "ResidualAttentionBlock":
-            blocks[-1] = _ClassTokenOnly(blocks[-1])
     places = ("proj", "head.proj", "trunk.head.fc", "trunk.head", "trunk.attn_pool.mlp.fc2")
     return Tower(
         model,
@@ -105,23 +74,8 @@ def image_tower(model: Any) -> Tower:
         tuple(f"visual.{place}" for place in places),
     )
 
-# %% ../../nbs/internals/encoders/03_towers.ipynb #f94e060c
+# %% ../../nbs/internals/encoders/03_towers.ipynb #48225838
 def text_tower(model: Any) -> Tower:
     "The text half of an open_clip model."
-
-    def cut_short(tokens: Tensor) -> Tensor:
-        ends = tokens.argmax(dim=1)  # the end-of-text token has the largest id
-        length = int(ends.max()) + 1
-        states = model.token_embedding(tokens[:, :length]) + model.positional_embedding[:length]
-        states = model.transformer(states, attn_mask=model.attn_mask[:length, :length])
-        pooled: Tensor = model.ln_final(states[torch.arange(len(tokens)), ends])
-        return pooled
-
-    _lighten(model)
-    can_cut = (
-        getattr(model, "text_pool_type", None) == "argmax"
-        and getattr(model, "attn_mask", None) is not None
-        and isinstance(model.text_projection, nn.Parameter)
-    )
-    forward = cut_short if can_cut else lambda tokens: model.encode_text(tokens, normalize=False)
-    return Tower(model, forward, ("text_projection", "text.text_projection"))
+    places = ("text_projection", "text.text_projection")
+    return Tower(model, lambda tokens: model.encode_text(tokens, normalize=False), places)
