@@ -2,7 +2,10 @@
 
 import atexit
 import multiprocessing
+import os
+import platform
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -10,6 +13,10 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+
+import torch
+
+VLMUQ = Path(sys.executable).with_name("vlmuq")
 
 # Sets the work up, warms it, and returns the seconds that one unit of it takes.
 Timing = Callable[[], float]
@@ -39,3 +46,13 @@ def in_fresh_process[Result](work: Callable[[], Result]) -> Result:
     """The work inherits no caches or allocator settings, and leaves none."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(work).result()
+
+
+def use_cache(folder: Path | str) -> None:
+    os.environ["VLMUQ_CACHE"] = str(folder)
+
+
+def hardware() -> str:
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    capability, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    return f"{processor} {capability}, {threads} threads"

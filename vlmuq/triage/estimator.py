@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TROUBLES', 'Finding', 'Verdicts', 'Batch', 'estimate', 'Triage']
 
-# %% ../../nbs/internals/triage/02_estimator.ipynb #28d21dd8
+# %% ../../nbs/internals/triage/02_estimator.ipynb #48d7b956
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -14,17 +14,17 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from ..belief.batch import adapt
-from ..belief.embedder import Embedder, described, seen
+from ..belief.embedder import Embedder, described, with_names
 from ..belief.estimator import Saving
 from ..belief.posterior import Posterior
-from ..belief.process import Seen
+from ..belief.process import Seen, some_rows
 from ..belief.stored import Tensors, posterior_tensors, under
 from ..encoders import DEFAULT_ENCODER, SECOND_ENCODER
 from ..encoders.prompts import prompts
 from ..encoders.together import Encoded
 from ..stats.metrics import Floats
 from .job import Ints, Limits
-from .outlook import Judged, judge, near_chance, other_things
+from .outlook import ENOUGH, Judged, judge, near_chance, other_things
 
 # %% ../../nbs/internals/triage/02_estimator.ipynb #9208ec31
 class Finding(NamedTuple):
@@ -72,7 +72,7 @@ def estimate(risks: Floats) -> str:
         "model's own probabilities are right. Nothing is guaranteed."
     )
 
-# %% ../../nbs/internals/triage/02_estimator.ipynb #783eb1d0
+# %% ../../nbs/internals/triage/02_estimator.ipynb #4cf550ad
 class Triage(Saving):
     "Labels that say which ones need a human."
 
@@ -119,17 +119,19 @@ class Triage(Saving):
     def batch(self, images: Any) -> Batch:
         known = self.knowledge_
         encoded = known.embedder.encode(images)
-        keys, first, which = np.unique(encoded.keys, return_index=True, return_inverse=True)
-        distinct = [view[torch.from_numpy(first)] for view in encoded.embeddings]
-        return Batch(encoded, keys.tolist(), seen(distinct, known.texts), which)
+        first = {key: row for row, key in enumerate(encoded.keys)}
+        place = {key: at for at, key in enumerate(sorted(first))}
+        distinct = with_names(encoded.unit([first[key] for key in place]), known.texts)
+        return Batch(encoded, [*place], distinct, np.array([place[key] for key in encoded.keys]))
 
     def assess(self, belief: Posterior, images: Seen) -> tuple[Judged, str]:
         "The verdict on each image, and the status of them all."
         known, clip = self.knowledge_, self.knowledge_.embedder.clip
         judged = judge(belief, images, things := other_things(clip, images))
         if not belief.means:
-            named = images.take(torch.tensor([not thing for thing in things]))
-            lost = near_chance(clip, named, described(known.names, self.descriptions))
+            rows = torch.tensor([not thing for thing in things]).nonzero()[:, 0]
+            sample = images.take(rows[some_rows(len(rows), ENOUGH)])
+            lost = near_chance(clip, sample, described(known.names, self.descriptions))
             return judged, "near chance" if lost else "zero-shot"
         strangers, chance = np.mean([*map(bool, judged.stranger)]), 1 / len(known.names)
         if len(things) >= 20 and strangers > 0.15:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Opened', 'open_job', 'Opinion', 'has_grown', 'Work']
 
-# %% ../../nbs/internals/triage/12_work.ipynb #1f771196
+# %% ../../nbs/internals/triage/12_work.ipynb #9c71c8eb
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from ..belief.batch import Prior, adapt
-from ..belief.embedder import checked_classes
+from ..belief.embedder import checked_classes, with_names
 from ..belief.posterior import Posterior
 from ..belief.process import Seen
 from ..data.class_names import NO_CLASS, class_key, classes_among
@@ -239,7 +239,7 @@ def has_grown(ledger: Ledger) -> bool:
     "Whether images were added since the sheet was written."
     return bool(ledger.known.any() and (ledger.job.open & ~ledger.known).any())
 
-# %% ../../nbs/internals/triage/12_work.ipynb #f3e0b8dc
+# %% ../../nbs/internals/triage/12_work.ipynb #364278ea
 class Work:
     "An open job, with its images encoded."
 
@@ -277,11 +277,9 @@ class Work:
         known = self.model.set_params(class_names=[*ledger.classes], descriptions=words).knowledge_
         known.embedder.reading = self.batch.encoded.reading
 
-        def named(images: Seen) -> Seen:
-            return Seen(images.x, images.x[:, : known.texts.shape[1]] @ known.texts.T)
-
-        self.batch = self.batch._replace(images=named(self.batch.images))
-        self._others = self._others and self._others._replace(images=named(self._others.images))
+        self.batch = self.batch._replace(images=with_names(self.batch.images.x, known.texts))
+        if others := self._others:
+            self._others = others._replace(images=with_names(others.images.x, known.texts))
         vars(self).pop("_prior", None)
 
     def _teach(self, ledger: Ledger) -> None:
