@@ -12,7 +12,7 @@ from typing import Any
 
 from ..experiments.runs.parameters import Parameters, parse
 
-# %% ../../nbs/internals/commands/01_options.ipynb #e53d6107
+# %% ../../nbs/internals/commands/01_options.ipynb #90d485ea
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
@@ -22,7 +22,7 @@ def add_parameters(parser: argparse.ArgumentParser, names: Iterable[str]) -> Non
     for name in names:
         field = Parameters.model_fields[name]
         default = f" (default: {field.default})" if field.default else ""
-        switch: dict[str, Any] = {"nargs": "?", "const": True} if field.annotation is bool else {}
+        switch: dict[str, Any] = {"nargs": "?", "const": True} if field.default is False else {}
         spellings = dict.fromkeys([flag(name), f"--{name}"])
         parser.add_argument(*spellings, dest=name, help=f"{field.description}{default}", **switch)
         if name == "fast":
@@ -33,7 +33,8 @@ def add_parameters(parser: argparse.ArgumentParser, names: Iterable[str]) -> Non
 def checked(options: dict[str, Any]) -> dict[str, Any]:
     "Options that `vlmuq run` has too are read in the same way."
     shared = {"image_size", "train_fraction", "device", "fast"}.intersection(options)
-    return options | parse({name: options[name] for name in shared}).model_dump(include=shared)
+    read = parse({name: options[name] for name in shared})
+    return options | {n: read.encoders_fast if n == "fast" else getattr(read, n) for n in shared}
 
 
 def fraction(text: str) -> float:

@@ -27,7 +27,7 @@ from pydantic import (
 from ...encoders import DEFAULT_ENCODER, SECOND_ENCODER
 from .outside import is_reference
 
-# %% ../../../nbs/internals/experiments/runs/01_parameters.ipynb #b70b66a6
+# %% ../../../nbs/internals/experiments/runs/01_parameters.ipynb #79baf034
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -81,13 +81,20 @@ class Parameters(BaseModel):
     labels: int | None = Field(None, ge=2, description="the most labels to use")
     images: int | None = Field(None, ge=10, description="the most images to score")
     no_class: str | None = Field(None, description="a class whose images are of no class")
-    fast: bool = Field(False, description="compute in bfloat16, if the processor has it")
+    fast: bool | Literal["auto"] = Field(
+        False, description="true: bfloat16, if the processor has it; auto: the quickest precision"
+    )
     cluster: str = Field(
         "local",
         pattern=r"^(local|slurm(:.*)?)$",
         description="local, slurm, or slurm:NAME=VALUE,...",
     )
     workers: int | None = Field(None, ge=1, le=256, description="local processes; one for each GPU")
+
+    @property
+    def encoders_fast(self) -> bool | None:
+        "`fast`, as the encoders take it."
+        return None if self.fast == "auto" else self.fast
 
     @field_validator("*", mode="before")
     @classmethod

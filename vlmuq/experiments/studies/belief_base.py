@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BeliefStudy', 'logistic_probe', 'fit_probe']
 
-# %% ../../../nbs/internals/experiments/studies/12_belief_base.ipynb #602cb708
+# %% ../../../nbs/internals/experiments/studies/12_belief_base.ipynb #01718492
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
@@ -17,11 +17,11 @@ from torch import Tensor
 from ...belief.embedder import class_texts, seen
 from ...belief.process import Seen
 from ..runs.records import Record
-from .zero_shot import ZeroShotStudy
+from .zero_shot import ZeroShotStudy, in_precision
 from ...stats.gaussian_classes import folds_by_class
 from ...stats.pooling import fit_weights
 
-# %% ../../../nbs/internals/experiments/studies/12_belief_base.ipynb #2cfce31d
+# %% ../../../nbs/internals/experiments/studies/12_belief_base.ipynb #7b4cc31e
 class BeliefStudy(ZeroShotStudy):
     "Every method has both encoders."
 
@@ -55,7 +55,7 @@ class BeliefStudy(ZeroShotStudy):
         )
         return (
             f"{inputs['encoder']} and {inputs['second']} at 224 "
-            f"pixels{', in bfloat16' * details['fast']}, "
+            f"pixels{in_precision(details)}, "
             f"on {details['images']:,} images{without}. Seeds {seeds}."
         )
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CalibrationStudy']
 
-# %% ../../../nbs/internals/experiments/studies/07_calibration.ipynb #08b15f5a
+# %% ../../../nbs/internals/experiments/studies/07_calibration.ipynb #2c48ba6f
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -20,7 +20,7 @@ from ...data.images import read_image
 from ...data.partition import a_few_of_each
 from ..runs.records import Measure, Record
 from ..runs.tables import bullets, first_of_each, markdown_table
-from .zero_shot import ZeroShotStudy
+from .zero_shot import ZeroShotStudy, precision_of
 from ...laplace.factor_files import AUTHORS_COUNT, AUTHORS_PAIRS
 from ...laplace.fitting import ClipPosterior
 from ...laplace.zero_shot import METHODS, NEED_LABELS, ZeroShotClassifier
@@ -28,7 +28,7 @@ from ...stats.gaussian_classes import folds_by_class
 from ...stats.metrics import Floats, Reliability, accuracy, ece, nll, reliability
 from ...stats.plots import panels, plot_reliability
 
-# %% ../../../nbs/internals/experiments/studies/07_calibration.ipynb #c19568b2
+# %% ../../../nbs/internals/experiments/studies/07_calibration.ipynb #d83a0cce
 _SHOTS = 16
 _TRANSDUCTIVE = ("transductive_clip", "transductive")
 _NOISE = (0.0, 0.04, 0.12, 0.3)  # standard deviations, for pixels in [0, 1]
@@ -175,8 +175,9 @@ class CalibrationStudy(ZeroShotStudy):
                 "The transductive methods have no labels, and see the scored images as a batch. "
                 f"transductive adds {record.inputs['second']} at 224 pixels."
             )
-        if fast := [m for m, r in firsts.items() if r.details.get("fast")]:
-            notes.append(f"Encoded in bfloat16: {', '.join(fast)}.")
+        for precision in ("bfloat16", "int8"):
+            if fast := [m for m, r in firsts.items() if precision_of(r.details) == precision]:
+                notes.append(f"Encoded in {precision}: {', '.join(fast)}.")
         curves = {
             method: Reliability(*record.details["reliability"]) for method, record in firsts.items()
         }

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['notes', 'sweep', 'gallery']
 
-# %% ../../../nbs/internals/experiments/studies/11_failure_report.ipynb #cb729aec
+# %% ../../../nbs/internals/experiments/studies/11_failure_report.ipynb #e4a71ef7
 import textwrap
 from collections.abc import Sequence
 
@@ -17,10 +17,11 @@ from ...data.layouts import Split
 from ...encoders.prompts import as_words
 from ..runs.records import Record
 from ..runs.tables import first_of_each, tidy
+from .zero_shot import in_precision
 from ...stats.metrics import Floats
 from ...stats.plots import COLOURS, MARKERS, panels, plain
 
-# %% ../../../nbs/internals/experiments/studies/11_failure_report.ipynb #13bd74a4
+# %% ../../../nbs/internals/experiments/studies/11_failure_report.ipynb #6d925a2b
 _CONSTRUCTED = {
     "shift": "Constructed: the test images under noise and blur of severity 3, and as sketches.",
     "adaptation": "Constructed streams. The batch sizes are tried on the noisy test images.",
@@ -40,7 +41,7 @@ def notes(records: Sequence[Record], scenario: str, published: bool) -> list[str
         else "the training split"
     )
     lines = [
-        f"{records[0].inputs['encoder']}{' in bfloat16' * details['fast']}, on "
+        f"{records[0].inputs['encoder']}{in_precision(details)}, on "
         f"{details['images']:,} images. "
         f"Seeds {seeds}; ± is the sd over them. fpr95 is the share of errors accepted with 95% "
         "of the right answers.",

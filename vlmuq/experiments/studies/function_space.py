@@ -49,7 +49,7 @@ def _seconds_an_image(bench: Workbench, device: str, fast: bool) -> tuple[float,
             step = min(step, time.perf_counter() - start)
     return step / len(batch), forward / len(batch)
 
-# %% ../../../nbs/internals/experiments/studies/01_function_space.ipynb #2938ad2d
+# %% ../../../nbs/internals/experiments/studies/01_function_space.ipynb #725a6b44
 class FunctionSpaceStudy(SearchingStudy):
     "The study `function_space`."
 
@@ -71,7 +71,8 @@ class FunctionSpaceStudy(SearchingStudy):
         name = self.parameters.dataset
         asked = DEFAULT_OOD.get(name, ()) if self.parameters.ood is None else self.parameters.ood
         other_sets = set(map(dataset_name, asked)) ^ set(record.inputs["ood"])
-        return -2 * len(other_sets) - int(record.inputs.get("fast", False) != self.parameters.fast)
+        is_other = record.inputs.get("fast", False) != bool(self.parameters.fast)
+        return -2 * len(other_sets) - is_other
 
     def _run_inputs(self, method: str) -> dict[str, Any]:
         return self._training_inputs(method) | {

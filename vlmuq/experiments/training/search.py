@@ -60,14 +60,14 @@ class TrainingStudy(Study):
     def takes_context(self, method: str) -> bool:
         return any(field.name == "context" for field in fields(self.kind(method)))
 
-# %% ../../../nbs/internals/experiments/training/03_search.ipynb #0cf48bdf
+# %% ../../../nbs/internals/experiments/training/03_search.ipynb #9fdeef3c
 class SearchingStudy(TrainingStudy):
     "A study that trains classifiers, and searches for their hyperparameters first."
 
     @cached_property
     def fast(self) -> bool:
         "Decided once, for the device that trains, and handed to every job."
-        return self.parameters.fast and can_be_fast(self.device)
+        return bool(self.parameters.fast) and can_be_fast(self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         reopen, arguments, state = super().__reduce__()

@@ -49,7 +49,7 @@ _DROPOUT = {"pathmnist": 0.2, "colon28": 0.2}  # the paper's rate for tissue
 # OOD sets that are the test split itself, damaged at a severity.
 CORRUPTED = {f"corrupted{severity}": severity for severity in range(1, 6)}
 
-# %% ../../../nbs/internals/experiments/training/02_workbench.ipynb #06d009e8
+# %% ../../../nbs/internals/experiments/training/02_workbench.ipynb #30c2494c
 def task_side(dataset: Dataset, image_size: int | None) -> int:
     "The side at which a network sees the images: as asked, else their own if small, else 32."
     return image_size or (dataset.side if 8 <= (dataset.side or 0) <= 64 else 0) or 32
@@ -61,7 +61,7 @@ def embedder(
     channels: int,
     network: str | None = None,
     device: str | None = None,
-    fast: bool = False,
+    fast: bool | None = False,
 ) -> ImageEncoder:
     """The encoder of that name. `random` is the last hidden layer of the task's own network,
     untrained."""
@@ -149,7 +149,7 @@ class Workbench:
             self.train.images.shape[-1],
             self.network,
             self.device,
-            self.parameters.fast,
+            self.parameters.encoders_fast,
         )
 
     @cached_property
