@@ -13,7 +13,7 @@ from benchmarks.case import Case
 from vlmuq.data.storage import write_text
 from vlmuq.encoders.cache import Features
 from vlmuq.laplace.curvature import infonce_curvature
-from vlmuq.laplace.fitting import fit_factors
+from vlmuq.laplace.factors import fit_factors
 
 PAIRS, TIMED_ROWS, SCALE = 2048, 256, 100.0
 

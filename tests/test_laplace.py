@@ -15,9 +15,10 @@ from safetensors.torch import save_file
 from vlmuq.encoders.cache import Features
 from vlmuq.encoders.clip import ClipEncoder
 from vlmuq.experiments.run import run
-from vlmuq.laplace.acquisition import epig, shared_logits
+from vlmuq.laplace.acquisition import epig
 from vlmuq.laplace.active import STRATEGIES, ActiveLearner, updated
 from vlmuq.laplace.curvature import infonce_curvature, siglip_curvature
+from vlmuq.laplace.draws import shared_logits
 from vlmuq.laplace.factor_files import (
     OtherModelError,
     load_authors_posterior,

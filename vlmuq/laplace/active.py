@@ -17,10 +17,12 @@ from torch import Tensor
 from ..data.progress import progress
 from ..encoders.cache import Features
 from ..encoders.prompts import zero_shot_logits
-from .acquisition import bald, epig, nearest_in_pool, shared_logits
+from .acquisition import bald, epig
 from .curvature import infonce_curvature
+from .draws import nearest_in_pool, shared_logits
+from .factors import Factor, layer_inputs
 from .fitting import ClipPosterior, last_layers
-from .posterior import Factor, LayerPosterior, layer_inputs
+from .posterior import LayerPosterior
 from ..stats.metrics import entropy
 
 # %% ../../nbs/internals/laplace/08_active.ipynb #f0b9c9f3
@@ -47,7 +49,7 @@ def updated(
     )
     return LayerPosterior.fit(A, B, layer.pairs + 1, layer.count, weight_norm)
 
-# %% ../../nbs/internals/laplace/08_active.ipynb #5c8a3535
+# %% ../../nbs/internals/laplace/08_active.ipynb #714e74d6
 STRATEGIES = (
     "random",
     "entropy",
@@ -60,8 +62,8 @@ STRATEGIES = (
 
 
 @dataclass(frozen=True)
-class ActiveLearner:
-    "Selection and fine-tuning for one set of classes."
+class _Scoring:
+    "The scores, for one set of classes."
 
     posterior: ClipPosterior
     classes: Features  # of the class prompts
@@ -117,6 +119,10 @@ class ActiveLearner:
                 layer = updated(layer, shifted(image, change), self.classes.embeddings, scale, norm)
                 bar.update()
         return torch.tensor(chosen)
+
+# %% ../../nbs/internals/laplace/08_active.ipynb #0248d07d
+class ActiveLearner(_Scoring):
+    "Selection and fine-tuning for one set of classes."
 
     def select(
         self,

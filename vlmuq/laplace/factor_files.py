@@ -17,8 +17,9 @@ from torch import Tensor
 
 from ..data.storage import ASSETS, load_tensors, save_tensors
 from ..encoders.clip import ClipEncoder
+from .factors import Factor
 from .fitting import ClipPosterior, last_layers
-from .posterior import Factor, LayerPosterior
+from .posterior import LayerPosterior
 
 # %% ../../nbs/internals/laplace/04_factor_files.ipynb #ac50e876
 SHIPPED = ASSETS / "clip_vit_b32_factors.safetensors"
