@@ -12,7 +12,8 @@ from vlmuq.failure.cases import Cases, caption_cases, toy_cases
 from vlmuq.failure.evidence_gate import EvidenceGate
 from vlmuq.failure.heads import Effort
 from vlmuq.failure.learnt_baselines import ProbVlm, Vilu
-from vlmuq.failure.scores import Doctor, Entropy, Mcm, RelU, ScaledMcm
+from vlmuq.failure.rel_u import RelU
+from vlmuq.failure.scores import Doctor, Entropy, Mcm, ScaledMcm
 from vlmuq.failure.second_opinion import SecondOpinion
 from vlmuq.failure.streams import Stream, risk_offline
 from vlmuq.stats.metrics import auroc

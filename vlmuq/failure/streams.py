@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..data.storage import load_tensors, save_tensors
 from .cases import Cases
-from .evidence_gate import EvidenceGate
+from .evidence_gate import EvidenceGate, gate_from, gate_state
 from .mixture import Mixture, Moments, expectation_maximisation
 from ..stats.metrics import Floats
 
@@ -97,7 +97,7 @@ class Stream:
 
     def save(self, path: str | Path) -> None:
         "Write the gate, the moving averages and the buffer."
-        tensors, header = self.gate.state()
+        tensors, header = gate_state(self.gate)
         tensors |= {f"recent.{name}": moment for name, moment in self._recent._asdict().items()}
         tensors |= {"lessons": torch.cat(self._lessons)} if self._lessons else {}
         header |= {"stream": [self.batch_size, self.anchor, self.memory], "waiting": self._waiting}
@@ -107,7 +107,7 @@ class Stream:
     def load(cls, path: str | Path) -> Stream:
         tensors, header = load_tensors(path, kind="stream", version=1)
         tensors = {name: t.clone() for name, t in tensors.items()}  # alignment decides the rounding
-        self = cls(EvidenceGate.from_state(tensors, header), *header["stream"])
+        self = cls(gate_from(tensors, header), *header["stream"])
         self._waiting, self._lessons = (
             header["waiting"],
             [tensors["lessons"]] if header["waiting"] else [],

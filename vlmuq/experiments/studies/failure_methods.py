@@ -14,7 +14,8 @@ from .belief_base import fit_probe
 from ...failure.cases import Cases, FailurePredictor
 from ...failure.evidence_gate import EvidenceGate
 from ...failure.learnt_baselines import ProbVlm, Vilu
-from ...failure.scores import Doctor, Entropy, Mcm, RelU, ScaledMcm
+from ...failure.rel_u import RelU
+from ...failure.scores import Doctor, Entropy, Mcm, ScaledMcm
 from ...failure.second_opinion import SecondOpinion
 from ...stats.metrics import Floats
 from ...stats.pooling import odds_against
