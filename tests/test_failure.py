@@ -216,3 +216,10 @@ def test_another_second_encoder_is_a_variant_that_names_it(study):
     assert variants.str.contains("second=facebook/dinov2-base").all()
     with pytest.raises(ValueError, match="end in _dino"):
         run(**larger, methods="mcm")
+
+
+def test_a_stream_saved_in_the_middle_of_a_batch_goes_on_as_it_would_have(gate, tmp_path):
+    (stream := Stream(gate)).risk(TEST.take(slice(50)))
+    stream.save(tmp_path / "stream")
+    more = TEST.take(slice(50, 200))
+    np.testing.assert_array_equal(Stream.load(tmp_path / "stream").risk(more), stream.risk(more))

@@ -35,6 +35,7 @@ from .studies.few_labels import FewLabelsStudy
 from .studies.function_space import FunctionSpaceStudy
 from .studies.guarantee import GuaranteeStudy
 from .studies.next_label import NextLabelStudy
+from .studies.pairs import PairsStudy
 from .studies.resources import ResourcesStudy
 from .studies.triage import TriageStudy
 from .study import Study
@@ -46,6 +47,7 @@ STUDIES: dict[str, type[Study]] = {
     "resources": ResourcesStudy,
     "context": ContextStudy,
     "calibration": CalibrationStudy,
+    "pairs": PairsStudy,
     "active": ActiveStudy,
     "failure": FailureStudy,
     "few_labels": FewLabelsStudy,

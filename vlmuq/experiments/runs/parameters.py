@@ -43,7 +43,8 @@ class Parameters(BaseModel):
     study: str = Field(
         "function_space",
         description="function_space, ablation, resources, context, calibration, active, failure, "
-        "few_labels, next_label, triage, guarantee, or your own as FILE.py:Class or module:Class",
+        "pairs, few_labels, next_label, triage, guarantee, "
+        "or your own as FILE.py:Class or module:Class",
     )
     budget: Literal["quick", "standard", "paper"] | None = Field(
         None, description="quick, standard or paper; standard with CUDA, else quick"
