@@ -18,7 +18,10 @@ from .images import Pixels, as_stack
 from .layouts import read_arrays
 from .storage import check_header, replacing
 
-# %% ../../nbs/internals/data/08_context_set.ipynb #6a1e28e2
+# %% ../../nbs/internals/data/08_context_set.ipynb #5f77f2e7
+_BELIEF = ("logits", "familiarity")
+
+
 @dataclass(eq=False)
 class ContextSet:
     "Unlabelled images on which a function-space prior is evaluated."
@@ -26,6 +29,9 @@ class ContextSet:
     images: Pixels  # (n, H, W, channels), at the task's size
     embeddings: NDArray[np.float32]  # (n, e), of any length: the prior normalises them
     provenance: dict[str, Any] = field(default_factory=dict)  # tables quote `generator`, `encoder`
+    # What a belief makes of each image, if one was asked. The classes are in sorted order.
+    logits: NDArray[np.float32] | None = None  # (n, C)
+    familiarity: NDArray[np.float32] | None = None  # (n,), from 0 to 1
 
     def __post_init__(self) -> None:
         self.images = as_stack(np.asarray(self.images), "Context images")
@@ -37,15 +43,19 @@ class ContextSet:
             )
         if not np.isfinite(self.embeddings).all():
             raise ValueError("The context embeddings hold NaN or infinity.")
+        if any(len(array) != len(self.images) for array in self.arrays().values()):
+            raise ValueError("A context set's logits and familiarity need a row for each image.")
+
+    def arrays(self) -> dict[str, Any]:
+        named = {name: getattr(self, name) for name in ("images", "embeddings", *_BELIEF)}
+        return {name: array for name, array in named.items() if array is not None}
 
     def save(self, path: str | Path) -> None:
-        "Write an npz file with the arrays `images`, `embeddings` and `provenance` (JSON)."
+        "Write an npz file with an array for each field; `provenance` is JSON."
         header = json.dumps({**self.provenance, "kind": "context set", "format": 1})
         with replacing(Path(path)) as scratch, scratch.open("wb") as file:
             # Damage to a zip directory can hide the last members, so the optional one goes first.
-            np.savez_compressed(
-                file, provenance=header, images=self.images, embeddings=self.embeddings
-            )
+            np.savez_compressed(file, provenance=header, **self.arrays())
 
     @classmethod
     def load(cls, path: str | Path) -> ContextSet:
@@ -60,4 +70,4 @@ class ContextSet:
             provenance = json.loads(str(arrays["provenance"]))
             check_header(provenance, path, "context set", version=1)
             del provenance["kind"], provenance["format"]
-        return cls(arrays["images"], arrays["embeddings"], provenance)
+        return cls(arrays["images"], arrays["embeddings"], provenance, *map(arrays.get, _BELIEF))

@@ -19,7 +19,7 @@ from torch.func import functional_call, jvp
 
 from .gp_prior import fit_gp_prior
 from .mean_field import MeanField
-from .methods import Method, Objective, Task, as_inputs
+from .methods import Method, Objective, Step, Task, as_inputs
 
 # %% ../../nbs/2_function_space/11_gfsvi.ipynb #1f37a64f
 def _layer_covariance(
@@ -149,10 +149,10 @@ class Gfsvi(Method):
     def objective(self, task: Task) -> Objective:
         prior, misfit = fit_gp_prior(task), super().objective(task)(0)
 
-        def loss(network: nn.Module, step: int, rows: Tensor) -> Tensor:
+        def loss(network: nn.Module, step: Step, rows: Tensor) -> Tensor:
             assert isinstance(network, _Linearised)
             context = task.images[rows[: self.context_batch]]
-            classes = torch.randperm(task.n_classes)[: self.class_batch].to(context.device)
+            classes = torch.randperm(task.n_classes, device=context.device)[: self.class_batch]
             divergence = regularised_kl(
                 *network.moments(as_inputs(context), classes), prior.gram(context), self.gamma
             )

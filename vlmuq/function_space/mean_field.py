@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.modules.dropout import _DropoutNd
 
-from .methods import Method, Objective, StepLoss, Task, VlmFsEb
+from .methods import Method, Objective, Step, StepLoss, Task, VlmFsEb
 
 # %% ../../nbs/2_function_space/09_mean_field.ipynb #6bde38da
 class MeanField(nn.Module):
@@ -84,7 +84,7 @@ class Mfvi(Method):
         def start_epoch(steps: int) -> StepLoss:
             expected = objective(steps)
 
-            def loss(network: nn.Module, step: int, rows: Tensor) -> Tensor:
+            def loss(network: nn.Module, step: Step, rows: Tensor) -> Tensor:
                 assert isinstance(network, MeanField)
                 return expected(network, step, rows) + network.kl(0.5 / self.weight_decay) / len(
                     task.labels

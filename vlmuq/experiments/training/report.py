@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ood_auroc', 'evaluate', 'notes', 'by_corruption', 'figures']
 
-# %% ../../../nbs/internals/experiments/training/04_report.ipynb #b517d4a9
+# %% ../../../nbs/internals/experiments/training/04_report.ipynb #e4ef5d75
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -13,40 +13,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from torch import Tensor
 
 from ...data.corruptions import turns
 from ..runs.records import Measure, Record
 from ..runs.tables import first_of_each, tidy
 from .workbench import CORRUPTED, Workbench
-from ...function_space.classifier import Classifier
-from ...function_space.prediction import ood_scores
+from ...function_space.classifier import Classifier, all_scores
 from ...stats.metrics import Floats, Reliability, accuracy, auroc, ece, nll, reliability
 from ...stats.plots import COLOURS, panels, plain, plot_histograms, plot_reliability
 
-# %% ../../../nbs/internals/experiments/training/04_report.ipynb #2ba3b826
+# %% ../../../nbs/internals/experiments/training/04_report.ipynb #72676e22
 def ood_auroc(familiar: Floats, unfamiliar: Floats) -> float:
     "How well a score of doubt tells two sets of images apart."
     scores = np.concatenate([familiar, unfamiliar])
     return auroc(scores, np.arange(len(scores)) >= len(familiar))
 
 
-def _doubts(samples: Tensor) -> dict[str, Floats]:
-    return {name: score.numpy() for name, score in ood_scores(samples).items()}
-
-
 def evaluate(classifier: Classifier, bench: Workbench) -> tuple[list[Measure], dict[str, Any]]:
     "The test metrics, and the curves that the figures need."
-    samples = classifier.sample_proba(bench.test.images)
+    logits = classifier.sample_logits(bench.test.images)
     column = {name: index for index, name in enumerate(classifier.classes_.tolist())}
     labels = np.array([column[bench.class_names[y]] for y in bench.test.labels])
-    scored = samples.mean(0).numpy(), labels
+    scored = logits.softmax(-1).mean(0).numpy(), labels
     measures = [Measure(metric.__name__, "", metric(*scored)) for metric in (accuracy, nll, ece)]
 
-    familiar, unfamiliar, by_corruption = _doubts(samples), {}, []
+    familiar, unfamiliar, by_corruption = all_scores(logits), {}, []
     for name, images in bench.ood.items():
-        samples = classifier.sample_proba(images)
-        unfamiliar[name], p = _doubts(samples), samples.mean(0).numpy()
+        logits = classifier.sample_logits(images)
+        unfamiliar[name], p = all_scores(logits), logits.softmax(-1).mean(0).numpy()
         if name in CORRUPTED:
             by_corruption += [
                 {
