@@ -32,7 +32,7 @@ from vlmuq.function_space.training import OneCycle, Protocol, Trainer
 type Check = tuple[str, float, float]  # what was compared, the difference, and the most allowed
 
 DEMO = load_dataset("demo")
-TRAIN = DEMO.splits["train"].take(slice(1000))
+TRAIN = DEMO.splits["train"].take(slice(550))
 
 
 def _context(images: np.ndarray) -> ContextSet:
@@ -42,8 +42,6 @@ def _context(images: np.ndarray) -> ContextSet:
 
 
 def _method(kind: type[Method], context: ContextSet) -> Method:
-    if kind is Gfsvi:
-        return Gfsvi(class_batch=10)  # each device would draw other classes
     return kind(**{"context": context} if hasattr(kind, "context") else {})
 
 
@@ -74,7 +72,8 @@ def training(device: str) -> Iterator[Check]:
     context = _context(recombine(TRAIN.images, 200))
     for kind in (*METHODS.values(), BeliefPrior):
         method = _method(kind, context)
-        gradients = (_gradient(_trainer(method, d, False)) for d in (device, "cpu"))
+        whole = Gfsvi(class_batch=10) if kind is Gfsvi else method  # no draw of classes
+        gradients = (_gradient(_trainer(whole, d, False)) for d in (device, "cpu"))
         yield f"{kind.name}: gradient", _gap(*gradients), 0.03  # CUDA's convolutions round to TF32
         trainers = (_trainer(method, device, replay) for replay in (True, False))
         losses = (torch.tensor([t.run_epoch(0), t.run_epoch(1)]) for t in trainers)

@@ -2,5 +2,6 @@
 study: function_space
 dataset: cifar10
 budget: standard
-ood: svhn,corrupted5,corrupted3,corrupted1
+ood: svhn,cifar100,corrupted5,corrupted3,corrupted1
+fast: true
 out_dir: figures

@@ -3,6 +3,6 @@ study: function_space
 dataset: cifar10
 train_fraction: 0.25
 budget: standard
-ood: svhn,corrupted5,corrupted3,corrupted1
-seeds: 1
+ood: svhn,cifar100,corrupted5,corrupted3,corrupted1
+fast: true
 out_dir: figures

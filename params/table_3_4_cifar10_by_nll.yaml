@@ -3,8 +3,8 @@ study: function_space
 dataset: cifar10
 train_fraction: 0.25
 budget: standard
-ood: svhn,corrupted5,corrupted3,corrupted1
-seeds: 1
+ood: svhn,cifar100,corrupted5,corrupted3,corrupted1
 methods: vlm_fs_eb,fs_eb,gfsvi
 selection: nll
+fast: true
 out_dir: figures

@@ -5,14 +5,28 @@
 # %% auto #0
 __all__ = ['familiarity', 'prior_mean', 'BeliefPenalty', 'BeliefPrior']
 
-# %% ../../nbs/4_belief/06_prior_mean.ipynb #e3432cc5
+# %% ../../nbs/4_belief/06_prior_mean.ipynb #72ac7974
 import math
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..belief.posterior import Learner
+from ..belief.process import Seen, condition
 from ..data.context_set import ContextSet
 from vlmuq.function_space.methods import (
     Method,
+    Objective,
+    Step,
+    StepLoss,
+    Task,
+    as_inputs,
+    joined_pass,
+    of_step,
+    resident_context,
 )
 
 # %% ../../nbs/4_belief/06_prior_mean.ipynb #ab875301
