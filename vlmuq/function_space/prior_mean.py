@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..belief.posterior import Learner
-from ..belief.process import Seen, condition
+from ..belief.process import Familiar, Seen, condition
 from ..data.context_set import ContextSet
 from vlmuq.function_space.methods import (
     Method,
@@ -36,7 +36,7 @@ def familiarity(learner: Learner, images: Seen) -> Tensor:
     process = condition(learner.x, truth, learner.process.kernel.centre, 0.05)
     usual = process.left_out()[learner.named].amax(1).sort().values
     rank = torch.searchsorted(usual, process.mean(images.x).amax(1)) / len(usual)
-    return (rank / 0.08).clamp_max(1)
+    return (torch.minimum(rank, Familiar(process.kernel)(images.x)) / 0.06).clamp_max(1)
 
 
 def prior_mean(logits: Tensor, familiar: Tensor) -> Tensor:
