@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['familiarity', 'prior_mean', 'BeliefPenalty', 'BeliefPrior']
 
-# %% ../../nbs/4_belief/06_prior_mean.ipynb #72ac7974
+# %% ../../nbs/4_belief/06_prior_mean.ipynb #3deff93d
 import math
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -15,7 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..belief.posterior import Learner
-from ..belief.process import Familiar, Seen, condition
+from ..belief.process import Familiar, Seen
+from ..belief.sparse import condition
 from ..data.context_set import ContextSet
 from vlmuq.function_space.methods import (
     Method,
