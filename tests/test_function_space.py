@@ -163,8 +163,9 @@ def test_cheap_dropout_on_any_layout(view):
     assert torch.autograd.grad(output.sum(), weights)[0].sum() == pytest.approx(output.sum().item())
 
 
-def test_the_objective_keeps_every_tensor_on_the_tasks_device(context):
+def test_the_objective_keeps_every_tensor_on_the_tasks_device(context, monkeypatch):
     # The meta device has no data, but refuses a stray CPU tensor as CUDA would.
+    monkeypatch.setattr(torch.Tensor, "any", lambda _: False)  # so no factorisation has failed
     task = Task(
         torch.zeros(16, 8, 8, 1, dtype=torch.uint8, device="meta"),
         torch.zeros(16).long().to("meta"),

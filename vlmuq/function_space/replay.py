@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .methods import Step, of_step
 
-# %% ../../nbs/internals/function_space/03_replay.ipynb #254d98d9
+# %% ../../nbs/internals/function_space/03_replay.ipynb #8461af19
 type TakeStep = Callable[[Step, Tensor], Tensor]  # trains on these rows, and gives the loss
 
 
@@ -26,7 +26,8 @@ class Replay:
     "As `one_by_one`. It records anew in each epoch, since a method may then change its tables."
 
     def __init__(self, device: torch.device) -> None:
-        self.stream, self.last = torch.cuda.Stream(device), list[torch.cuda.CUDAGraph]()
+        self.stream = torch.cuda.Stream(device)
+        self.last: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, take_step: TakeStep, batches: Sequence[Tensor]) -> float:
         alike = sum(len(rows) == len(batches[0]) for rows in batches)  # only the last may differ
@@ -35,13 +36,13 @@ class Replay:
             total = take_step(0, batches[0]).double()  # also sets up what cannot be recorded
             table, step = torch.stack(list(batches[:alike])), batches[0].new_ones(1)
             graph = torch.cuda.CUDAGraph()
-            graph.capture_begin(*(earlier.pool() for earlier in self.last))
+            graph.capture_begin(self.last.pool() if self.last else None)
             try:
                 total += take_step(step, of_step(table, step))
                 step += 1
             finally:
                 graph.capture_end()
-            self.last = [graph]  # keeps its memory for the next
+            self.last = graph  # keeps its memory for the next
             for _ in range(1, alike):
                 graph.replay()
             for number in range(alike, len(batches)):
