@@ -3,5 +3,5 @@ study: function_space
 dataset: cifar10
 budget: standard
 ood: svhn,cifar100,corrupted5,corrupted3,corrupted1
-fast: true
+fast: auto
 out_dir: figures

@@ -3,5 +3,5 @@ study: function_space
 dataset: colon28
 budget: standard
 ood: pbc28
-fast: true
+fast: auto
 out_dir: figures

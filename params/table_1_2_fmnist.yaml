@@ -3,5 +3,5 @@ study: function_space
 dataset: fmnist
 budget: standard
 ood: mnist,notmnist
-fast: true
+fast: auto
 out_dir: figures

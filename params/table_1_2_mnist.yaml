@@ -3,5 +3,5 @@ study: function_space
 dataset: mnist
 budget: standard
 ood: fmnist,notmnist,corrupted3,corrupted5
-fast: true
+fast: auto
 out_dir: figures

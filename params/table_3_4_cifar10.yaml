@@ -4,5 +4,5 @@ dataset: cifar10
 train_fraction: 0.25
 budget: standard
 ood: svhn,cifar100,corrupted5,corrupted3,corrupted1
-fast: true
+fast: auto
 out_dir: figures

@@ -6,5 +6,5 @@ budget: standard
 ood: svhn,cifar100,corrupted5,corrupted3,corrupted1
 methods: vlm_fs_eb,fs_eb,gfsvi
 selection: nll
-fast: true
+fast: auto
 out_dir: figures

@@ -4,5 +4,5 @@ dataset: colon28
 train_fraction: 0.15
 budget: standard
 ood: pbc28
-fast: true
+fast: auto
 out_dir: figures

@@ -3,5 +3,5 @@ study: function_space
 dataset: fmnist
 train_fraction: 0.25
 budget: standard
-fast: true
+fast: auto
 out_dir: figures

@@ -5,5 +5,5 @@ train_fraction: 0.25
 budget: standard
 methods: vlm_fs_eb,fs_eb,gfsvi
 selection: nll
-fast: true
+fast: auto
 out_dir: figures

@@ -4,5 +4,5 @@ dataset: mnist
 train_fraction: 0.25
 budget: standard
 ood: fmnist,notmnist,corrupted3,corrupted5
-fast: true
+fast: auto
 out_dir: figures

@@ -6,5 +6,5 @@ budget: standard
 ood: fmnist,notmnist,corrupted3,corrupted5
 methods: vlm_fs_eb,fs_eb,gfsvi
 selection: nll
-fast: true
+fast: auto
 out_dir: figures

@@ -2,5 +2,5 @@
 study: ablation
 dataset: fmnist
 budget: standard
-fast: true
+fast: auto
 out_dir: figures

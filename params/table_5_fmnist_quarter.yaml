@@ -3,5 +3,5 @@ study: ablation
 dataset: fmnist
 train_fraction: 0.25
 budget: standard
-fast: true
+fast: auto
 out_dir: figures

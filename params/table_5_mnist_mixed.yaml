@@ -5,5 +5,5 @@ train_fraction: 0.25
 budget: standard
 ood: fmnist,notmnist,corrupted3,corrupted5
 methods: vlm_mixed
-fast: true
+fast: auto
 out_dir: figures

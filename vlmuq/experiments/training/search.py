@@ -60,14 +60,14 @@ class TrainingStudy(Study):
     def takes_context(self, method: str) -> bool:
         return any(field.name == "context" for field in fields(self.kind(method)))
 
-# %% ../../../nbs/internals/experiments/training/03_search.ipynb #9fdeef3c
+# %% ../../../nbs/internals/experiments/training/03_search.ipynb #c548f38a
 class SearchingStudy(TrainingStudy):
     "A study that trains classifiers, and searches for their hyperparameters first."
 
     @cached_property
     def fast(self) -> bool:
         "Decided once, for the device that trains, and handed to every job."
-        return bool(self.parameters.fast) and can_be_fast(self.device)
+        return bool(self.parameters.fast) and (self.device != "cpu" or can_be_fast(self.device))
 
     def __reduce__(self) -> tuple[Any, ...]:
         reopen, arguments, state = super().__reduce__()
@@ -75,7 +75,7 @@ class SearchingStudy(TrainingStudy):
 
     @cached_property
     def bench(self) -> Workbench:
-        decided = self.parameters.model_copy(update={"fast": self.fast})
+        decided = self.parameters.model_copy(update={"fast": self.fast and self.parameters.fast})
         here = self.device if torch.cuda.is_available() else "cpu"  # a login node may have no GPU
         return Workbench(decided, BUDGETS[self.budget], here)
 
