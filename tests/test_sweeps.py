@@ -142,9 +142,9 @@ def test_a_record_without_kinds_is_named_and_shifts_no_colour(tiny):
 
 def test_every_gpu_gets_jobs(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert jobs._local_devices("cuda", None) == ["cuda:0", "cuda:1"]
-    assert jobs._local_devices("cuda", 3) == ["cuda:0", "cuda:1", "cuda:0"]
-    assert jobs._local_devices("cuda:1", None) == ["cuda:1"]
+    assert jobs.local_devices("cuda", None) == ["cuda:0", "cuda:1"]
+    assert jobs.local_devices("cuda", 3) == ["cuda:0", "cuda:1", "cuda:0"]
+    assert jobs.local_devices("cuda:1", None) == ["cuda:1"]
 
 
 def killed_once(mark, device):

@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../nbs/internals/commands/00_cli.ipynb #2ab40053
+# %% ../nbs/internals/commands/00_cli.ipynb #424bcadc
 import argparse
+import atexit
+import gc
 import io
 import re
 import sys
@@ -17,9 +19,10 @@ from typing import NoReturn
 from . import __version__
 from .experiments.runs.parameters import unknown
 
-# %% ../nbs/internals/commands/00_cli.ipynb #0f3f58f6
+# %% ../nbs/internals/commands/00_cli.ipynb #192e29b5
 _COMMANDS = (
     "triage",
+    "encode",
     "run",
     "context",
     "figures",
@@ -52,6 +55,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run one command, and return its exit status."
+    # Imports and sheets make millions of objects and little garbage: by default, looking for it
+    # takes a fifth of a short command's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     parsed, strays = _parser().parse_known_args(arguments)

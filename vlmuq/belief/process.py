@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LANDMARKS', 'Seen', 'blocks', 'some_rows', 'whitened', 'Kernel', 'Regression', 'Exact', 'Familiar']
 
-# %% ../../nbs/4_belief/01_process.ipynb #e7415df5
+# %% ../../nbs/4_belief/01_process.ipynb #82ecc799
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +14,8 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from ..stats.products import dots
 
 # %% ../../nbs/4_belief/01_process.ipynb #7c47c36d
 LANDMARKS = 2500
@@ -46,7 +48,7 @@ def whitened(k: Tensor, root: Tensor) -> Tensor:
     solved: Tensor = torch.linalg.solve_triangular(root.T, k, upper=True, left=False)
     return solved
 
-# %% ../../nbs/4_belief/01_process.ipynb #ade778ca
+# %% ../../nbs/4_belief/01_process.ipynb #312c8b6f
 @dataclass(frozen=True, eq=False)
 class Kernel:
     centre: Tensor  # (d,)
@@ -60,11 +62,11 @@ class Kernel:
     def __call__(self, x: Tensor) -> Tensor:
         "(n, m)"
         centred = x[:, self.start : self.start + len(self.centre)] - self.centre
-        return (F.normalize(centred) @ self.landmarks.T).sub_(1).exp_()
+        return dots(F.normalize(centred), self.landmarks).sub_(1).exp_()
 
     def root(self, noise: float) -> Tensor:
         "The Cholesky factor of the landmarks' kernel matrix, with noise."
-        matrix = (self.landmarks @ self.landmarks.T).sub_(1).exp_()
+        matrix = dots(self.landmarks, self.landmarks).sub_(1).exp_()
         matrix.diagonal().add_(noise)
         lower: Tensor = torch.linalg.cholesky(matrix)
         return lower

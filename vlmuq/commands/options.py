@@ -12,7 +12,7 @@ from typing import Any
 
 from ..experiments.runs.parameters import Parameters, parse
 
-# %% ../../nbs/internals/commands/01_options.ipynb #90d485ea
+# %% ../../nbs/internals/commands/01_options.ipynb #727bcd2c
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
@@ -32,7 +32,8 @@ def add_parameters(parser: argparse.ArgumentParser, names: Iterable[str]) -> Non
 
 def checked(options: dict[str, Any]) -> dict[str, Any]:
     "Options that `vlmuq run` has too are read in the same way."
-    shared = {"image_size", "train_fraction", "device", "fast"}.intersection(options)
+    shared = {"image_size", "train_fraction", "device", "fast", "workers", "cluster"}
+    shared &= options.keys()
     read = parse({name: options[name] for name in shared})
     return options | {n: read.encoders_fast if n == "fast" else getattr(read, n) for n in shared}
 

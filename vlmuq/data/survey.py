@@ -67,7 +67,7 @@ class Surveyed(NamedTuple):
                 return f"nearly blank on the scale of its set, {black:g} to {white:g}"
         return ""
 
-# %% ../../nbs/internals/data/16_survey.ipynb #46ab9de3
+# %% ../../nbs/internals/data/16_survey.ipynb #0113cd28
 _WORTH_KEEPING = 32  # fewer files are hashed sooner than a large folder's record is read
 _SETTLED_NS = 3_000_000_000  # the coarsest file clocks tick every two seconds
 
@@ -145,9 +145,11 @@ def survey(images: Any) -> list[Surveyed | UnreadableImageError]:
 
     with progress("Checking images", len(images), "image") as bar:
         for record, rows in _by_record(images):
-            for row in rows:
-                note(row, record)
-            record.save()
+            try:
+                for row in rows:
+                    note(row, record)
+            finally:  # also when the job is stopped
+                record.save()
         for row in (row for row, known in enumerate(found) if known is None):
             note(row, None)
     return found

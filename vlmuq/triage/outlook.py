@@ -26,8 +26,8 @@ from ..stats.pooling import odds_against
 from .job import Ints, Limits, Mask
 from .plan import Outlook
 
-# %% ../../nbs/internals/triage/01_outlook.ipynb #48045da1
-_MARGIN, _FEWEST_TO_JUDGE = 2.5, 20
+# %% ../../nbs/internals/triage/01_outlook.ipynb #c10ce68b
+_MARGIN, _FEWEST_TO_JUDGE, _CLOSEST = 2.5, 20, 1000
 ENOUGH = 20_000  # images to judge a batch by, or to choose labels among
 
 
@@ -55,7 +55,7 @@ def near_chance(clip: ClipEncoder, images: Seen, words: Sequence[str]) -> bool:
     confidence, agreement = (found - 1 / len(words)) / (1 - 1 / len(words))
     return bool(confidence < 0.35 or agreement < 0.6)
 
-# %% ../../nbs/internals/triage/01_outlook.ipynb #e5ace5e9
+# %% ../../nbs/internals/triage/01_outlook.ipynb #8b2886e2
 class Judged(NamedTuple):
     "An entry for each image."
 
@@ -63,6 +63,7 @@ class Judged(NamedTuple):
     runner_up: Ints
     risk: Floats  # the probability that the label is wrong
     stranger: list[str]  # why it may be of no class, or an empty string
+    lead: Floats  # of the label's probability over the runner-up's
 
     def reasons(self, classes: Sequence[str], limits: Limits) -> list[str]:
         "Why each image needs a person, where no audit has decided; empty if it does not."
@@ -80,8 +81,9 @@ def judge(belief: Posterior, images: Seen, things: Sequence[str]) -> Judged:
     parts = []
     for rows in blocks(len(images.x)):
         first, second = (logits := belief.logits(images.take(rows))).topk(2).indices.T
-        parts.append((first.numpy(), second.numpy(), expit(odds_against(logits, first))))
-    label, runner_up, risk = map(np.concatenate, zip(*parts, strict=True))
+        top, risk = logits.softmax(1).topk(2).values.numpy(), expit(odds_against(logits, first))
+        parts.append((first.numpy(), second.numpy(), risk, top[:, 0] - top[:, 1]))
+    label, runner_up, risk, lead = map(np.concatenate, zip(*parts, strict=True))
     familiarity = belief.familiarity(images).tolist() if belief.means else [0.05] * len(label)
     # A class that is too easy to have been asked about has few labels to be like.
     is_taught = (
@@ -93,7 +95,7 @@ def judge(belief: Posterior, images: Seen, things: Sequence[str]) -> Judged:
         else "unlike anything seen" * bool(taught and known < 0.01)
         for thing, known, taught in zip(things, familiarity, is_taught, strict=True)
     ]
-    return Judged(label, runner_up, risk, stranger)
+    return Judged(label, runner_up, risk, stranger, lead)
 
 
 def outlook_of(
@@ -115,7 +117,9 @@ def outlook_of(
         belief, images = learner
         strangers = np.flatnonzero(free[rows] & strange)[: count // 4]
         pool = np.setdiff1d(np.flatnonzero(free[rows]), strangers)
-        pool = np.sort(pool[np.argsort(-judged.risk[pool])[: max(ENOUGH, count)]])
+        # Once it has labels, `choose` looks at nothing but the closest calls.
+        most = max(_CLOSEST if belief.means else ENOUGH, count)
+        pool = np.sort(pool[np.argsort(judged.lead[pool], kind="stable")[:most]])
         chosen = choose(belief, images.take(torch.from_numpy(pool)), count - len(strangers))
         return rows[np.r_[strangers, pool[chosen.numpy()]]]
 
