@@ -85,5 +85,6 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.labels
 	$(BIN)/python -m benchmarks.laplace
-	$(BIN)/python -m benchmarks.encoding
+	$(BIN)/python -m benchmarks.agreement
+	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.second_encoder

@@ -12,10 +12,16 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import pandas as pd
 import torch
 
+from vlmuq.data.storage import write_text
+from vlmuq.encoders.precision import precision_for
+
+FIGURES = Path(__file__).parents[1] / "figures"
+SUFFIX = "" if precision_for(None, "cpu") == "bfloat16" else "_avx2"
 VLMUQ = Path(sys.executable).with_name("vlmuq")
 
 # Sets the work up, warms it, and returns the seconds that one unit of it takes.
@@ -56,3 +62,11 @@ def hardware() -> str:
     processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
     capability, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
     return f"{processor} {capability}, {threads} threads"
+
+
+def store_row(path: Path, row: dict[str, Any], *key: str) -> None:
+    """Prints the row, and puts it in place of the one with the same values in the key's columns."""
+    print(*row.values(), sep=" | ", flush=True)
+    rows = [*(pd.read_csv(path).to_dict("records") if path.exists() else ()), row]
+    table = pd.DataFrame({tuple(map(r.get, key)): r for r in rows}.values())
+    write_text(path, table.to_csv(index=False, lineterminator="\n"))

@@ -1,34 +1,27 @@
 """Whole commands, as users call them."""
 
-import os
+import compileall
 import subprocess
 import sys
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-import torch
-from PIL import Image
+import pandas as pd
 
-from benchmarks.case import Case, scratch, seconds
+import vlmuq
+from benchmarks.case import VLMUQ, Case, scratch, seconds, use_cache
 from benchmarks.encoding import empty_cache
+from benchmarks.scale import CLASSES, cached_photos
 from vlmuq.belief.embedder import SECOND_SIDE
-from vlmuq.data.images import image_digest, read_image
-from vlmuq.encoders.cache import Features
+from vlmuq.data.images import list_images, read_image
 from vlmuq.encoders.clip import ClipEncoder
 from vlmuq.encoders.dino import DinoEncoder
 from vlmuq.triage.estimator import Triage
 
-VLMUQ, CLASSES = Path(sys.executable).with_name("vlmuq"), 10
-
 
 def command(*words: str | Path) -> float:
+    compileall.compile_dir(Path(vlmuq.__file__).parent, quiet=1)  # as installing it does
     return seconds(lambda: subprocess.run(words, check=True, capture_output=True, cwd=scratch()))
-
-
-@cache
-def model() -> Triage:
-    return Triage([f"kind {n}" for n in range(CLASSES)], device="cpu")
 
 
 def encoders() -> tuple[ClipEncoder, DinoEncoder]:
@@ -37,35 +30,27 @@ def encoders() -> tuple[ClipEncoder, DinoEncoder]:
 
 @cache
 def photos() -> list[Path]:
-    (folder := scratch() / "photos").mkdir()
-    for n, pixels in enumerate(
-        np.random.default_rng(0).integers(256, size=(10_000, 32, 32, 3), dtype=np.uint8)
-    ):
-        Image.fromarray(pixels).save(folder / f"{n}.png")
-    rows = "".join(f"{n}.png,kind {n % CLASSES}\n" for n in range(1000))
-    (scratch() / "labels.csv").write_text(f"path,label\n{rows}")
-    return [folder / f"{n}.png" for n in range(10_000)]
+    cached_photos(scratch(), 10_000)
+    return list_images(scratch() / "photos")
+
+
+def triage(labels: str) -> float:
+    photos()
+    use_cache(scratch() / "cache")
+    (scratch() / "triage.csv").unlink(missing_ok=True)
+    return command(VLMUQ, "triage", "photos", "--labels", labels, "--device", "cpu")
 
 
 @cache
-def full_cache() -> str:
-    """Synthetic embeddings under the photos' keys: real ones would take ten minutes to make."""
-    empty_cache()
-    keys, labels = [*map(image_digest, photos())], torch.arange(10_000) % CLASSES
-    for encoder, width, activations in zip(encoders(), (512, 768), (768, 0), strict=True):
-        embeddings = torch.randn(CLASSES, width)[labels] + 4 * torch.randn(10_000, width)
-        for start in range(0, 10_000, 128):
-            some = embeddings[start : start + 128]
-            encoder.image_cache.write(
-                keys[start : start + 128], Features(some, torch.zeros(len(some), activations))
-            )
-    return os.environ["VLMUQ_CACHE"]
-
-
-def triage_cached() -> float:
-    os.environ["VLMUQ_CACHE"] = full_cache()
-    (scratch() / "triage.csv").unlink(missing_ok=True)
-    return command(VLMUQ, "triage", "photos", "--labels", "labels.csv", "--device", "cpu")
+def answered_sheet() -> str:
+    """The first round's, with the labels that it asked for."""
+    triage("labels.csv")
+    sheet = pd.read_csv(scratch() / "triage.csv", dtype=str, keep_default_na=False)
+    truth, asked = pd.read_csv(scratch() / "all.csv", index_col="path").label, sheet.label_next
+    sheet.loc[asked == "true", "label"] = sheet.path.map(truth)
+    sheet.loc[asked == "true", "confirmed"] = "true"
+    sheet.to_csv(scratch() / "answered.csv", index=False)
+    return "answered.csv"
 
 
 def load_clip() -> float:
@@ -77,8 +62,9 @@ def load_clip() -> float:
 
 @cache
 def fitted() -> Triage:
-    os.environ["VLMUQ_CACHE"] = full_cache()
-    return model().fit(photos()[:1000], [f"kind {n % CLASSES}" for n in range(1000)])
+    labelled, names = photos()[:1000], [f"kind {n}" for n in range(CLASSES)]
+    use_cache(scratch() / "cache")
+    return Triage(names, device="cpu").fit(labelled, names * (1000 // CLASSES))
 
 
 def encoders_alone() -> float:
@@ -93,9 +79,10 @@ def encoders_alone() -> float:
 
 
 def triage_uncached() -> float:
+    model = fitted()
     empty_cache()
-    fitted().review(photos()[:1])  # the everyday words are encoded once, not for each image
-    return seconds(lambda: fitted().review(photos()[-96:]))
+    model.review(photos()[:1])  # the everyday words are encoded once, not for each image
+    return seconds(lambda: model.review(photos()[-96:]))
 
 
 def start_python() -> float:
@@ -103,7 +90,9 @@ def start_python() -> float:
 
 
 CASES = {
-    "triage_cached_cli": Case("a script that only loads CLIP", load_clip, triage_cached),
+    "triage_cached_cli": Case(
+        "a script that only loads CLIP", load_clip, lambda: triage(answered_sheet())
+    ),
     "triage_uncached": Case("the two encoders alone", encoders_alone, triage_uncached),
     "start_help": Case("starting Python", start_python, lambda: command(VLMUQ, "--help")),
     "start_import": Case(

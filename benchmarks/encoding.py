@@ -1,7 +1,5 @@
 """CLIP from files and prompts, beside the loop in open_clip's README. Nothing is cached."""
 
-import json
-import os
 import tempfile
 from functools import cache, partial
 from pathlib import Path
@@ -12,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from benchmarks.case import Case, scratch, seconds
+from benchmarks.case import Case, scratch, seconds, use_cache
 from vlmuq.data.datasets import load_dataset
-from vlmuq.data.storage import ASSETS, write_text
+from vlmuq.data.storage import ASSETS
 from vlmuq.encoders.clip import ClipEncoder
 from vlmuq.encoders.prompts import prompts
 
@@ -26,11 +24,11 @@ SIZES, COUNTS, TIMED_TEXTS = (
 
 
 def empty_cache() -> None:
-    os.environ["VLMUQ_CACHE"] = tempfile.mkdtemp(dir=scratch())
+    use_cache(tempfile.mkdtemp(dir=scratch()))
 
 
 @cache
-def ours(fast: bool = False) -> ClipEncoder:
+def ours(fast: bool | None) -> ClipEncoder:
     return ClipEncoder(device="cpu", fast=fast)
 
 
@@ -65,14 +63,15 @@ def their_embeddings(paths: list[Path]) -> torch.Tensor:
 def their_images(size: str) -> float:
     paths = files(size)
     cosines = F.cosine_similarity(
-        their_embeddings(paths[:2]), ours().encode_images(paths[:2]).embeddings
+        their_embeddings(paths[:2]), ours(None).encode_images(paths[:2]).embeddings
     )
     assert cosines.min() > 0.999
     return seconds(lambda: their_embeddings(paths))
 
 
-def our_images(size: str, fast: bool = False) -> float:
+def our_images(size: str, fast: bool | None = None) -> float:
     encoder, paths = ours(fast), files(size)
+    encoder.load()
     empty_cache()
     return seconds(lambda: encoder.encode_images(paths))
 
@@ -90,7 +89,7 @@ def their_texts() -> float:
     (model, _, tokenizer), texts = theirs(), class_prompts()[:TIMED_TEXTS]
     torch.testing.assert_close(
         model.encode_text(tokenizer(texts[:4])),
-        ours().encode_texts(texts[:4]).embeddings,
+        ours(None).encode_texts(texts[:4]).embeddings,
         atol=1e-4,
         rtol=0,
     )
@@ -98,7 +97,7 @@ def their_texts() -> float:
 
 
 def our_texts() -> float:
-    encoder, texts = ours(), class_prompts()
+    encoder, texts = ours(None), class_prompts()
     empty_cache()
     return seconds(lambda: encoder.encode_texts(texts))
 
@@ -109,23 +108,8 @@ CASES = {
         f"encode_images_{size}": Case(LOOP, partial(their_images, size), partial(our_images, size))
         for size in SIZES
     },
-    "encode_fast": Case(LOOP, partial(their_images, "small"), partial(our_images, "small", True)),
+    "encode_float32": Case(
+        LOOP, partial(their_images, "small"), partial(our_images, "small", False)
+    ),
     "encode_texts": Case(f"{LOOP}, scaled from 64 prompts", their_texts, our_texts),
 }
-
-if __name__ == "__main__":  # how far the fast option moves the answers
-    data = load_dataset("cifar10")
-    images, texts = (
-        data.splits["train"].images[:500],
-        ours().encode_texts(prompts(data.class_names)).unit,
-    )
-    exact, fast = (ours(option).encode_images(images).unit for option in (False, True))
-    found = {
-        "images": "the first 500 of CIFAR-10's training split",
-        "labels_unchanged": round(
-            float(((exact @ texts.T).argmax(1) == (fast @ texts.T).argmax(1)).float().mean()), 3
-        ),
-        "mean_cosine": round(float((exact * fast).sum(1).mean()), 4),
-    }
-    print(found)
-    write_text(Path(__file__).parents[1] / "figures" / "encode_fast.json", json.dumps(found) + "\n")

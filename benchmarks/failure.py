@@ -88,7 +88,9 @@ def our_stream() -> float:
 
 
 CASES = {
-    "second_opinion_fit": Case("our ViLU, same 10,000 labels", vilu_fit, second_opinion_fit),
+    "second_opinion_fit": Case(
+        "our ViLU, same 10,000 labels", vilu_fit, second_opinion_fit, rounds=1
+    ),
     "mixture_em": Case("scikit-learn, tied GaussianMixture", sklearn_em, our_em),
     "stream_1000_singly": Case("refactorising at every image", refreshing_always, our_stream),
 }

@@ -1,24 +1,25 @@
-"""Time and memory at a usual size and at ten times that. Usage: python -m benchmarks.growth."""
+"""Time and memory at a usual size and at ten times that.
+Usage: python -m benchmarks.growth [WORD ...], for the features that have one of the words."""
 
 import os
 import resource
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 
-from benchmarks.case import in_fresh_process, seconds
+from benchmarks.case import FIGURES, in_fresh_process, seconds, store_row
 from benchmarks.failure import cases
 from vlmuq.belief.batch import adapt
 from vlmuq.belief.posterior import Learner
 from vlmuq.belief.process import Seen
 from vlmuq.context.recombine import recombine
 from vlmuq.data.context_set import ContextSet
-from vlmuq.data.storage import digest, write_text
+from vlmuq.data.storage import digest
 from vlmuq.encoders.cache import FeatureCache, Features
 from vlmuq.failure.cases import caption_cases
 from vlmuq.failure.second_opinion import SecondOpinion
@@ -108,22 +109,15 @@ def measure(name: str, size: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    rows = []
     for name, (_, size, unit) in FEATURES.items():
-        usual, tenfold = (in_fresh_process(partial(measure, name, n)) for n in (size, 10 * size))
-        rows.append(
-            (
-                name,
-                f"{size:,} {unit}",
-                *np.round([usual[0], tenfold[0]], 2),
-                round(usual[1]),
-                round(tenfold[1]),
+        if any(word in name for word in sys.argv[1:] or [""]):
+            usual, tenfold = (
+                in_fresh_process(partial(measure, name, n)) for n in (size, 10 * size)
             )
-        )
-        print(*rows[-1], sep=" | ", flush=True)
-    columns = ["feature", "size", "seconds", "seconds_tenfold", "mib", "mib_tenfold"]
-    table = pd.DataFrame(rows, columns=columns).to_csv(index=False, lineterminator="\n")
-    write_text(Path(__file__).parents[1] / "figures" / "growth.csv", table)
+            row = {"feature": name, "size": f"{size:,} {unit}"}
+            row |= {"seconds": round(usual[0], 2), "seconds_tenfold": round(tenfold[0], 2)}
+            row |= {"mib": round(usual[1]), "mib_tenfold": round(tenfold[1])}
+            store_row(FIGURES / "growth.csv", row, "feature")
 
 
 if __name__ == "__main__":

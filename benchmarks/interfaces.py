@@ -5,12 +5,14 @@ import tempfile
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from benchmarks import plain
-from benchmarks.case import Case, scratch
-from benchmarks.commands import VLMUQ, command
+from benchmarks.case import VLMUQ, Case, scratch
+from benchmarks.commands import command
 from benchmarks.encoding import empty_cache
+from vlmuq.data.clothes import load_clothes
 from vlmuq.data.datasets import load_dataset
 from vlmuq.data.storage import ASSETS
 
@@ -57,35 +59,61 @@ def our_clip(job: str, size: str) -> float:
     empty_cache()
     if job == "context":
         return command(VLMUQ, "context", garments(size), f"-n{IMAGES[size]}", "--device=cpu")
+    return our_triage(garments(size), "--second=none")
+
+
+def our_triage(folder: Path, *options: str) -> float:
+    empty_cache()
+    sheet = Path(tempfile.mkdtemp(dir=scratch()), "out.csv")
     return command(
-        VLMUQ,
-        "triage",
-        garments(size),
-        "--classes",
-        CLASSES,
-        "--second=none",
-        "--device=cpu",
-        "-o",
-        Path(tempfile.mkdtemp(dir=scratch()), "out.csv"),
+        VLMUQ, "triage", folder, "--classes", CLASSES, "--device=cpu", "-o", sheet, *options
     )
 
 
-CASES = {
-    f"run_{interface}_{size}": Case(
-        "a plain PyTorch script",
-        partial(plain_run, size),
-        partial(our_run, interface, size),
-        rounds=1,
-    )
-    for interface in ("python", "cli", "papermill")
-    for size in EPOCHS
-} | {
-    f"{job}_cli_{size}": Case(
-        "a script of open_clip's loop",
-        partial(plain_clip, job, size),
-        partial(our_clip, job, size),
-        rounds=1,
-    )
-    for job in ("zero_shot", "context")
-    for size in IMAGES
-}
+@cache
+def photos() -> Path:
+    """The thousand shipped thumbnails, enlarged, with grain."""
+    (folder := scratch() / "clothes").mkdir()
+    grain = np.random.default_rng(0).integers(12, size=(400, 300, 3), dtype=np.uint8)
+    for n, pixels in enumerate(load_clothes().pixels):
+        enlarged = Image.fromarray(pixels // 4 * 3).resize((300, 400))
+        Image.fromarray(np.asarray(enlarged) + grain).save(folder / f"{n}.jpg", quality=85)
+    return folder
+
+
+@cache  # one timing serves both cases
+def plain_photos() -> float:
+    return script("embed", photos(), CLASSES)
+
+
+CASES = (
+    {
+        f"run_{interface}_{size}": Case(
+            "a plain PyTorch script",
+            partial(plain_run, size),
+            partial(our_run, interface, size),
+            rounds=1,
+        )
+        for interface in ("python", "cli", "papermill")
+        for size in EPOCHS
+    }
+    | {
+        f"{job}_cli_{size}": Case(
+            "a script of open_clip's loop",
+            partial(plain_clip, job, size),
+            partial(our_clip, job, size),
+            rounds=1,
+        )
+        for job in ("zero_shot", "context")
+        for size in IMAGES
+    }
+    | {
+        f"triage_photos_{name}": Case(
+            "a script of open_clip's loop, CLIP alone",
+            plain_photos,
+            lambda options=options: our_triage(photos(), *options),
+            rounds=1,
+        )
+        for name, options in {"clip": ["--second=none"], "default": []}.items()
+    }
+)

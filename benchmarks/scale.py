@@ -6,23 +6,20 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from itertools import batched
 from pathlib import Path
 
-import pandas as pd
 import torch
 from PIL import Image
 
-from benchmarks.case import VLMUQ, hardware, use_cache
+from benchmarks.case import FIGURES, VLMUQ, hardware, store_row, use_cache
 from vlmuq.belief.embedder import SECOND_SIDE
-from vlmuq.data.storage import digest, write_text
+from vlmuq.data.storage import digest
 from vlmuq.encoders.cache import Features
 from vlmuq.encoders.clip import ClipEncoder
 from vlmuq.encoders.dino import DinoEncoder
 
 CLASSES, LABELS = 10, 1000
-RESULTS = Path(__file__).parents[1] / "figures" / "scale.csv"
 
 
 def cached_photos(home: Path, count: int) -> None:
@@ -50,12 +47,10 @@ def cached_photos(home: Path, count: int) -> None:
 
 
 def cost(home: Path, *words: str) -> dict[str, float]:
-    start = time.perf_counter()
     child = subprocess.Popen([VLMUQ, *words, "--device=cpu"], cwd=home, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, words
     return {
-        "seconds": round(time.perf_counter() - start, 1),
         "processor_seconds": round(usage.ru_utime + usage.ru_stime, 1),
         "peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 2),
     }
@@ -67,14 +62,9 @@ STEPS = {
 }
 
 if __name__ == "__main__":
-    rows = pd.read_csv(RESULTS).to_dict("records") if RESULTS.exists() else []
     for count in map(int, sys.argv[1:] or ["100000", "1000000"]):
-        rows = [row for row in rows if row["images"] != count]
         with tempfile.TemporaryDirectory() as folder:
             cached_photos(Path(folder), count)
             for step, words in STEPS.items():
                 row = {"step": step, "images": count, **cost(Path(folder), *words)}
-                rows.append(row | {"hardware": hardware()})
-                print(*rows[-1].values(), sep=" | ", flush=True)
-        table = pd.DataFrame(rows).sort_values("images", kind="stable")
-        write_text(RESULTS, table.to_csv(index=False, lineterminator="\n"))
+                store_row(FIGURES / "scale.csv", row | {"hardware": hardware()}, "step", "images")

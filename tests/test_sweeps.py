@@ -1,9 +1,7 @@
 """The baselines, the ablation, and jobs in other processes and on Slurm."""
 
 import os
-import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -215,57 +213,6 @@ def test_a_gpu_that_cannot_compute_is_not_used(monkeypatch):
         devices.present_device("cuda")
     with pytest.raises(ValueError, match="Macs use cpu"):
         devices.best_device("mps")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-@pytest.fixture
-def slurm(tmp_path, monkeypatch):
-    """A real one-node Slurm on loopback."""
-    if os.geteuid() or not shutil.which("slurmctld"):
-        pytest.skip("Needs root, and Debian's slurmctld, slurmd, slurm-client and munge.")
-    (home := tmp_path / "slurm").mkdir()
-    (key := home / "key").write_bytes(os.urandom(64))
-    key.chmod(0o600)
-    host = socket.gethostname().partition(".")[0]
-    (home / "slurm.conf").write_text(f"""
-        ClusterName=test
-        SlurmctldHost={host}(127.0.0.1)
-        SlurmctldPort={free_port()}
-        SlurmdPort={free_port()}
-        SlurmUser=root
-        AuthInfo=socket={home}/socket
-        CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
-        ProctrackType=proctrack/linuxproc
-        TaskPlugin=task/none
-        MpiDefault=none
-        StateSaveLocation={home}/state
-        SlurmdSpoolDir={home}/spool
-        SlurmctldPidFile={home}/controller.pid
-        SlurmdPidFile={home}/node.pid
-        SlurmdParameters=config_overrides
-        SchedulerParameters=batch_sched_delay=0,sched_interval=1
-        NodeName={host} NodeAddr=127.0.0.1 CPUs={os.cpu_count()}
-        PartitionName=all Nodes=ALL Default=YES
-    """)
-    monkeypatch.setenv("SLURM_CONF", str(home / "slurm.conf"))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
-    files = [f"--{name}-file={home}/{name}" for name in ("key", "pid", "seed")]
-    daemons = []
-    for command in (
-        ["munged", "-F", "-f", f"--socket={home}/socket", *files],
-        ["slurmctld", "-D"],
-        ["slurmd", "-D"],
-    ):
-        daemons.append(subprocess.Popen(command))
-        time.sleep(1)
-    yield
-    for daemon in reversed(daemons):
-        daemon.terminate()
-        daemon.wait()
 
 
 @pytest.mark.slow

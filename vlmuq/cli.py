@@ -19,7 +19,7 @@ from typing import NoReturn
 from . import __version__
 from .experiments.runs.parameters import unknown
 
-# %% ../nbs/internals/commands/00_cli.ipynb #192e29b5
+# %% ../nbs/internals/commands/00_cli.ipynb #c30f72df
 _COMMANDS = (
     "triage",
     "encode",
@@ -53,12 +53,21 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _collect_seldom() -> None:
+    "Imports and sheets make many objects and little garbage. Looking for it takes a second."
+
+    def skip_last_collection() -> None:
+        if not {"triton", "onnx"} & sys.modules.keys():  # they would report leaks
+            gc.freeze()
+
+    gc.set_threshold(200_000)
+    atexit.register(skip_last_collection)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     "Run one command, and return its exit status."
-    # Imports and sheets make millions of objects and little garbage: by default, looking for it
-    # takes a fifth of a short command's time.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    if arguments is None:  # the process is ours
+        _collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show
     parsed, strays = _parser().parse_known_args(arguments)

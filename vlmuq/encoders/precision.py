@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['precision_for', 'float_type', 'Product', 'rounded', 'Int8Product']
 
-# %% ../../nbs/internals/encoders/11_precision.ipynb #7d4f1da4
+# %% ../../nbs/internals/encoders/11_precision.ipynb #c872e244
+import os
 from collections.abc import Callable
 from typing import Literal
 
@@ -15,13 +16,15 @@ from torch import Tensor
 
 from ..data.devices import can_be_fast
 
-# %% ../../nbs/internals/encoders/11_precision.ipynb #c045c312
+# %% ../../nbs/internals/encoders/11_precision.ipynb #618f776b
 type Precision = Literal["float32", "bfloat16", "int8"]
 type Activation = Literal["none", "gelu", "swish"]
 
 
 def _has(*instructions: str) -> bool:
     found = torch.cpu.get_capabilities()
+    if os.environ.get("ATEN_CPU_CAPABILITY") == "avx2":  # torch's switch for acting as if no newer
+        found = {"avx2": found.get("avx2")}
     return torch.backends.mkldnn.is_available() and any(map(found.get, instructions))
 
 
