@@ -17,6 +17,7 @@ from vlmuq.function_space.mean_field import Mfvi
 from vlmuq.function_space.methods import Map, McDropout, Task, VlmFsEb
 from vlmuq.function_space.networks import CheapDropout, build_network
 from vlmuq.function_space.prediction import sample_probabilities
+from vlmuq.function_space.prior import penalty, whitener
 from vlmuq.function_space.selection import Trial, select
 from vlmuq.function_space.training import DivergedError, Protocol, Trainer
 
@@ -77,6 +78,16 @@ def test_early_stopping_keeps_the_best_weights():
     )
     assert len(stopped.history_) == 4
     assert np.array_equal(stopped.predict_proba(IMAGES), first.predict_proba(IMAGES))
+
+
+def test_the_penalty_is_exact_on_identical_images_over_the_papers_grid():
+    # K then has one eigenvalue along the mean of the logits, and tau2 in every other direction.
+    alike, logits = torch.full((32, 256), 1 / 16), torch.randn(32, 10).double()
+    along, across = 32 * logits.mean(0).square().sum(), (logits - logits.mean(0)).square().sum()
+    for tau1, tau2 in itertools.product(np.logspace(-6, 2, 9).tolist(), repeat=2):
+        exact = 0.5 * (along / (32 * tau1 + tau2) + across / tau2)
+        found = penalty(logits, whitener(alike, tau1, tau2))
+        torch.testing.assert_close(found, exact, rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize("taus", list(itertools.product([1e-6, 1e2], repeat=2)))
