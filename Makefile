@@ -11,7 +11,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 # Spelt out, because some versions of make look for a command before they apply PATH.
 BIN := $(VENV)/bin
 
-.PHONY: setup lock demo test test-all check export sync outputs lab docs figures reproduce bench
+.PHONY: setup lock demo test test-code test-notebooks test-all check export sync outputs lab docs figures reproduce bench
 
 setup: $(READY)
 
@@ -36,13 +36,19 @@ check: $(READY)
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-test: check
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
-	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --n-workers 2
+# Side by side, so that no core waits for mypy or for the last slow test.
+test: $(READY)
+	$(MAKE) --jobs 3 --keep-going --no-print-directory check test-code test-notebooks
+
+test-code: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
+
+test-notebooks: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/python tests/run_notebooks.py --n-workers 2
 
 test-all: check
 	$(BIN)/pytest -m ""
-	$(BIN)/nbdev-test --n-workers 0 --flags slow
+	$(BIN)/python tests/run_notebooks.py --n-workers 0 --flags slow
 
 # Notebooks and the scripts in paired/: the newer of each pair wins.
 sync: $(READY)
@@ -57,7 +63,7 @@ export: $(READY)
 	$(BIN)/python -m docs.reference
 
 outputs: export
-	$(BIN)/nbdev-test --n-workers 0 --save
+	$(BIN)/python tests/run_notebooks.py --n-workers 0 --save
 	$(BIN)/nbdev-clean
 
 lab: $(READY)
