@@ -14,7 +14,7 @@ from vlmuq.data.devices import can_be_fast
 from vlmuq.data.memory import reusing_memory
 from vlmuq.function_space.methods import Task, VlmFsEb
 from vlmuq.function_space.networks import build_network
-from vlmuq.function_space.prediction import repeatable_probabilities
+from vlmuq.function_space.prediction import repeatable_logits
 from vlmuq.function_space.training import Protocol, Trainer
 
 STEPS = {"small": 40, "deep": 8}
@@ -93,8 +93,8 @@ def plain_prediction(name: str) -> float:
 def our_prediction(name: str) -> float:
     network, images = build_network(name, SHAPES[name], 10), inputs(name)[0][: PREDICTED[name]]
     with reusing_memory():  # as Classifier does
-        repeatable_probabilities(network, images[:128], 1, 0)
-        return seconds(lambda: repeatable_probabilities(network, images, 10, 0))
+        repeatable_logits(network, images[:128], 1, 0)
+        return seconds(lambda: repeatable_logits(network, images, 10, 0).softmax(-1))
 
 
 CASES = {
