@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_triage_sheet', 'refuse_cut_sheet', 'exported_files', 'read_labels', 'classes_of']
 
-# %% ../../nbs/internals/data/25_label_files.ipynb #93a91a29
+# %% ../../nbs/internals/data/25_label_files.ipynb #709fa7fa
 import gc
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from .file_names import split_named
 from .images import is_hidden, list_images
 from .label_exports import read_exports, read_label_table
 from .label_rows import LabelRows
-from .layouts import Label, class_folder_labels
+from .layouts import BY_MODEL, Label, class_folder_labels
 from .progress import say
 from .sheets import ImageFinder, Row, Table, has_column
 
@@ -145,7 +145,7 @@ def _from_table(rows: LabelRows) -> list[Label]:
     _report(rows, matching, several)
     return labels
 
-# %% ../../nbs/internals/data/25_label_files.ipynb #a1784878
+# %% ../../nbs/internals/data/25_label_files.ipynb #3fec8232
 _EXPORTED = (
     *("metadata.csv", "metadata.jsonl", "_classes.csv", "annotations.xml"),
     *("labels.csv", "labels.json"),
@@ -215,7 +215,12 @@ def read_labels(
         raise ValueError(f"{path} has no images in class folders (FOLDER/CLASS/image.jpg).")
     if loose:
         say(f"{len(loose):,} images of {path} are in no class folder, and are not labels.")
-    return labels
+    told = [label for label in labels if label.path.parent.name != BY_MODEL]
+    if not told:
+        raise ValueError(f"{path} has only a model's guesses, in folders named {BY_MODEL}.")
+    if guesses := len(labels) - len(told):
+        say(f"{guesses:,} images of {path} are in folders named {BY_MODEL}, and are not labels.")
+    return told
 
 
 def classes_of(labels: Sequence[Label]) -> list[str]:

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['IMAGE_COLUMN', 'EXACT', 'column_key', 'Table', 'read_text', 'read_table', 'has_column', 'read_columns', 'Match',
-           'ImageFinder', 'as_cell', 'from_cell', 'is_true']
+           'ImageFinder', 'as_cell', 'from_cell', 'write_table', 'is_true']
 
-# %% ../../nbs/internals/data/09_sheets.ipynb #cbfa8c01
+# %% ../../nbs/internals/data/09_sheets.ipynb #31e9ce44
 import csv
 import io
 import re
@@ -24,6 +24,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from .file_names import SPLIT_NAMES, Spelling, folded, folders_of, readings, spellings
 from .images import is_image_name, list_images
+from .storage import write_text
 
 # %% ../../nbs/internals/data/09_sheets.ipynb #b7873966
 type Row = tuple[int, list[str]]  # the line on which it starts, and its cells
@@ -319,7 +320,7 @@ class ImageFinder:
             raise ValueError(f"{where}: {len(found)} images in {self.folder} match {name!r}.")
         return self.files[found[0]]
 
-# %% ../../nbs/internals/data/09_sheets.ipynb #48cd804d
+# %% ../../nbs/internals/data/09_sheets.ipynb #07b7282a
 _UNSAFE = re.compile(
     r"(?s)'*(\s*[=+\-@\uff1d\uff0b\uff0d\uff20].*|[\t\r].*|#\s.*|(?![1-9]\d{0,10}$|0$)\d[\d\s.,:/eE+%-]*)"
 )
@@ -331,6 +332,15 @@ def as_cell(text: str) -> str:
 
 def from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _UNSAFE.fullmatch(cell) else cell
+
+
+def write_table(
+    path: Path, header: Sequence[str], rows: Iterable[Sequence[str]], for_excel: bool = False
+) -> None:
+    "Excel reads UTF-8 only after a mark, which trips some programs."
+    csv.writer(buffer := io.StringIO()).writerows(chain([header], rows))
+    text = buffer.getvalue()
+    write_text(path, "\ufeff" * (for_excel and not text.isascii()) + text)
 
 # %% ../../nbs/internals/data/09_sheets.ipynb #a1ddc351
 _YES = re.compile(

@@ -21,7 +21,7 @@ from ..data.sheets import ImageFinder, from_cell, has_column, is_true, read_colu
 from .job import Look
 from .ledger import Ledger
 
-# %% ../../nbs/internals/triage/11_suspects.ipynb #7a01d94c
+# %% ../../nbs/internals/triage/11_suspects.ipynb #fb49f615
 _DOUBT = ("probability_wrong", 0)
 
 
@@ -49,7 +49,7 @@ def read_suspects(
         elif label:
             mark = marks[found[0]]
             labels.append((mark, Label(find.files[found[0]], label, where, from_folder=True)))
-            if is_true(ticked, "suspect", where):
+            if is_true(ticked, "suspect", where) or suggested == NO_CLASS != label:
                 suspects.append(Suspect(mark, suggested or NO_CLASS, doubt, where))
     if not labels:
         raise ValueError(f"{path} has no label for any image in {find.folder}.")

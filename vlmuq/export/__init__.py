@@ -1,0 +1,1 @@
+"""Hand a sheet's labels on to other tools."""
