@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from people import COLOURS, fill, patches, read, save
+from PIL import Image
 
 from vlmuq.belief.wrong_labels import Labeller
 from vlmuq.check import inspection
@@ -47,6 +48,9 @@ def test_the_posterior_is_bayes_rule_for_each_image():
 def test_class_folders_from_the_command_to_a_second_look(check, capsys, tiny_clip):
     fill(Path("set/train"), [*COLOURS] * 25, 0, in_class_folders=True)
     fill(Path("set/test"), [*COLOURS] * 5, 1, in_class_folders=True)
+    for number, file in enumerate(sorted(Path("set").rglob("*.png"))):  # or all would be duplicates
+        marks = np.random.default_rng(number).integers(-60, 60, (4, 4, 3)).repeat(2, 0).repeat(2, 1)
+        Image.fromarray((Image.open(file) + marks).clip(0, 255).astype(np.uint8)).save(file)
     Path("set/train/red/0.png").rename("set/train/blue/=slip.png")
     shutil.copy("set/train/red/3.png", "set/test/red/leak.png")
     shutil.copy("set/train/red/6.png", "set/train/blue/twin.png")

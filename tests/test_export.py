@@ -165,9 +165,9 @@ def checked(tmp_path, monkeypatch):
     rows = [
         ("train/a/1.png", "../up", "../up", "false"),
         ("train/b/1.PNG", "../up", "../up", "false"),
-        ("train/test/scan.tif", "2024-05-01", "2024-05-01", "false"),
-        ("test/a/#1 & 2.png", "2024-05-01", "2024-05-01", "false"),
-        ("train/a/slip.png", "../up", "2024-05-01", "true"),
+        ("train/test/scan.tif", "007", "007", "false"),
+        ("test/a/#1 & 2.png", "007", "007", "false"),
+        ("train/a/slip.png", "../up", "007", "true"),
         ("train/a/stray.png", "../up", "none of these", "false"),
     ]
     for shade, (path, *_) in enumerate(rows):
@@ -181,7 +181,7 @@ def test_a_checked_set_keeps_its_splits_and_loses_its_suspects(checked):
     done = export_labels("suspects.csv", "folders", "out")
     assert [e.left_out for e in done.left_out] == ["suspect", "seemingly of no class"]
     train = ImageFolder("out/train")
-    assert train.classes == ["%2E.%2Fup", "2024-05-01"] and len(ImageFolder("out/test")) == 1
+    assert train.classes == ["%2E.%2Fup", "007"] and len(ImageFolder("out/test")) == 1
     assert sorted((image.getpixel((0, 0))[0], c) for image, c in train) == [(0, 0), (1, 0), (2, 1)]
     assert "Written as PNG: 1 (train/test/scan.tif)." in done.summary
 
@@ -201,8 +201,8 @@ def test_hugging_face_loads_the_splits_with_one_numbering(checked, monkeypatch):
     assert found == {
         ("train", 0, "../up"),
         ("train", 1, "../up"),
-        ("train", 2, "2024-05-01"),
-        ("test", 3, "2024-05-01"),
+        ("train", 2, "007"),
+        ("test", 3, "007"),
     }
     assert datasets.load_dataset("imagefolder", data_dir="out", cache_dir=".cache").num_rows == {
         "train": 3,

@@ -39,13 +39,10 @@ def probability_wrong(posterior: Tensor, labels: Tensor) -> Tensor:
     "Summed over the other classes, so that a tiny one is not rounded to zero."
     return posterior.scatter(1, labels[:, None], 0).sum(1)
 
-# %% ../../nbs/4_belief/05_wrong_labels.ipynb #41c02239
+# %% ../../nbs/4_belief/05_wrong_labels.ipynb #8d40ea5d
 def _most_probable(logits: Tensor, labels: Tensor, usual_lure: float) -> Labeller:
-    n_classes = logits.shape[1]
-    common, off_diagonal = (
-        (labels.bincount(minlength=n_classes) + 1).log(),
-        1 - torch.eye(n_classes),
-    )
+    off_diagonal = 1 - torch.eye(n_classes := logits.shape[1])
+    common = (labels.bincount(minlength=n_classes) + 1).log().log_softmax(0)
     rate = torch.tensor(-3.0, requires_grad=True)
     # Each of these has a standard normal prior.
     pairs, lure, scale = (torch.zeros(s, requires_grad=True) for s in (off_diagonal.shape, (), ()))
@@ -54,9 +51,9 @@ def _most_probable(logits: Tensor, labels: Tensor, usual_lure: float) -> Labelle
     )
 
     def labeller() -> Labeller:
-        log_odds = (rate + common.log_softmax(0) + pairs).clamp(max=30) * off_diagonal
-        allowed = (usual_lure + 0.06 * lure).clamp(0, 1.2 * usual_lure)
-        return Labeller(log_odds, allowed, (0.1 * scale).clamp(-1, 1).exp())
+        log_odds = (rate + common + pairs).clamp(max=30) * off_diagonal
+        share = (1 + 0.2 * lure.minimum(lure.tanh())).clamp_min(0)  # of the usual: at most 1.2
+        return Labeller(log_odds, share * usual_lure, (0.1 * scale).tanh().exp())
 
     def loss() -> Tensor:
         optimiser.zero_grad()
@@ -70,16 +67,20 @@ def _most_probable(logits: Tensor, labels: Tensor, usual_lure: float) -> Labelle
     with torch.no_grad():
         return labeller()
 
-
+# %% ../../nbs/4_belief/05_wrong_labels.ipynb #89266c20
 def fit_labeller(logits: Tensor, labels: Tensor) -> Labeller:
     "From left-out logits, (n, C), and the labels."
     rows = some_rows(len(labels), 2_000_000 // logits.shape[1])
     logits, labels = logits[rows], labels[rows]
-    slips_only = _most_probable(logits, labels, usual_lure=0).posterior(logits, labels)
-    slips = float(probability_wrong(slips_only, labels).mean())
-    return _most_probable(logits, labels, 0.3 * slips / (slips + 0.005) * min(slips / 0.01, 1))
 
-# %% ../../nbs/4_belief/05_wrong_labels.ipynb #5e80d6a8
+    def errors(labeller: Labeller) -> Tensor:
+        return probability_wrong(labeller.posterior(logits, labels), labels).sum()
+
+    slips_only = _most_probable(logits, labels, usual_lure=0)
+    lured = (_most_probable(logits, labels, usual_lure) for usual_lure in (0.4, 0.2, 0.1))
+    return next((one for one in lured if errors(one) <= 2 * errors(slips_only)), slips_only)
+
+# %% ../../nbs/4_belief/05_wrong_labels.ipynb #23bbaac0
 class Judgement(NamedTuple):
     logits: Tensor  # (n, C), left out
     labeller: Labeller

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Finding', 'Confusion', 'Checked', 'check_labels']
 
-# %% ../../nbs/internals/check/03_findings.ipynb #5510d504
+# %% ../../nbs/internals/check/03_findings.ipynb #e4e61621
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -13,7 +13,6 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from numpy.typing import ArrayLike
 
 from ..belief.embedder import Embedder, checked_classes, class_texts, described
@@ -164,7 +163,7 @@ def _summary(
     lines += line("Not checked, with no class for a label", noted(_UNLABELLED))
     return lines + line("Not checked, being unreadable", noted(_UNREADABLE))
 
-# %% ../../nbs/internals/check/03_findings.ipynb #c1c62720
+# %% ../../nbs/internals/check/03_findings.ipynb #67e0dcd9
 def check_labels(
     images: Any,  # files, arrays, tensors, a data set or a loader
     labels: ArrayLike
@@ -200,7 +199,7 @@ def check_labels(
         raise ValueError("The labels of the readable images must name at least two classes.")
     are_numbers = all(word.lstrip("-").isdecimal() for word in words)  # they say nothing to CLIP
     texts = class_texts(embedder.clip, words) * (not are_numbers)
-    x = torch.cat([*map(F.normalize, encoded.embeddings)], 1)
+    x = encoded.unit(range(len(known)))
     found = inspect(x, texts, known, partial(other_things, embedder.clip))
     del x
     findings = _findings(found, encoded, names, written, [*map(str, parts)])

@@ -54,7 +54,7 @@ def _teachers(labels: Tensor, speakers: Tensor) -> Tensor:
     quota = (counts * (_TEACHERS / len(rows))).clamp_min(_OF_EACH_CLASS)
     return rows[place < quota[classes]].sort().values
 
-# %% ../../nbs/internals/check/02_inspection.ipynb #771f36e6
+# %% ../../nbs/internals/check/02_inspection.ipynb #335e060b
 def _strays(x: Tensor, teachers: Tensor, classes: Tensor, other_thing: Tensor) -> Tensor:
     centre = centre_of(x)
     taught = F.normalize(x[teachers] - centre)
@@ -65,7 +65,7 @@ def _strays(x: Tensor, teachers: Tensor, classes: Tensor, other_thing: Tensor) -
     spread = 1.48 * (near - usual).abs().median()  # the sd, were they Gaussian
     is_understood = other_thing.float().mean() < 0.3
     far, very_far = (
-        near < (a * usual).minimum(usual - b * spread) for a, b in ((0.6, 1.5), (0.25, 3))
+        near < (a * usual).minimum(usual - b * spread) for a, b in ((0.6, 1.5), (0.25, 2))
     )
     return very_far | (far & other_thing & is_understood)
 

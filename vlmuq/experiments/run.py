@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STUDIES', 'Report', 'find_study', 'run', 'redraw']
 
-# %% ../../nbs/internals/experiments/02_run.ipynb #23fd5952
+# %% ../../nbs/internals/experiments/02_run.ipynb #27ae1712
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -38,9 +38,10 @@ from .studies.next_label import NextLabelStudy
 from .studies.pairs import PairsStudy
 from .studies.resources import ResourcesStudy
 from .studies.triage import TriageStudy
+from .studies.wrong_labels import WrongLabelsStudy
 from .study import Study
 
-# %% ../../nbs/internals/experiments/02_run.ipynb #08e1585a
+# %% ../../nbs/internals/experiments/02_run.ipynb #a698072b
 STUDIES: dict[str, type[Study]] = {
     "function_space": FunctionSpaceStudy,
     "ablation": AblationStudy,
@@ -52,6 +53,7 @@ STUDIES: dict[str, type[Study]] = {
     "failure": FailureStudy,
     "few_labels": FewLabelsStudy,
     "next_label": NextLabelStudy,
+    "wrong_labels": WrongLabelsStudy,
     "triage": TriageStudy,
     "guarantee": GuaranteeStudy,
 }

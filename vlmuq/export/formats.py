@@ -107,7 +107,7 @@ def to_folders(images: Images, classes: Sequence[str], root: Path) -> None:
 
     _write_index(images, root / "index.csv", "file", _copy(images, root, folders))
 
-# %% ../../nbs/internals/export/03_formats.ipynb #748d850e
+# %% ../../nbs/internals/export/03_formats.ipynb #bbcbcb08
 def to_huggingface(images: Images, classes: Sequence[str], root: Path) -> None:
     def folders(entry: Entry) -> list[str]:
         return [{"": "train", "val": "validation"}.get(entry.split, entry.split)]
@@ -115,7 +115,8 @@ def to_huggingface(images: Images, classes: Sequence[str], root: Path) -> None:
     lines, numbers = defaultdict(list), {name: number for number, name in enumerate(classes)}
     for place, (entry, _) in zip(_copy(images, root, folders), images, strict=True):
         split, _, name = place.partition("/")
-        record = {"file_name": name, "label": numbers[entry.label], "confirmed": entry.confirmed}
+        record = {"file_name": name, "label": numbers[entry.label], "class_name": entry.label}
+        record["confirmed"] = entry.confirmed
         lines[split].append(
             json.dumps(record | {"probability": entry.probability, "original": entry.path})
         )
@@ -124,6 +125,7 @@ def to_huggingface(images: Images, classes: Sequence[str], root: Path) -> None:
     kinds = {
         "image": "image",
         "label": {"class_label": {"names": [*classes]}},
+        "class_name": "string",
         "confirmed": "bool",
         "probability": "float64",
         "original": "string",
