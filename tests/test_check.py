@@ -125,8 +125,21 @@ def test_images_beyond_the_teachers_are_judged_too(clothes, monkeypatch):
     assert suspect[slipped].float().mean() > 0.8 and suspect[~slipped].float().mean() < 0.02
 
 
+def test_a_few_slips_among_easy_classes_are_found(clothes):
+    x, texts, truth = clothes
+    easy = torch.tensor([1, 4, 6])  # hats, trousers and shoes
+    rows = torch.isin(truth, easy).nonzero()[:100, 0]
+    labels = torch.searchsorted(easy, truth[rows])
+    labels[:2] = (labels[:2] + 1) % 3
+    suspect = inspect(x[rows], texts[easy], labels).probability_wrong > 0.5
+    assert suspect[:2].all() and suspect[2:].sum() <= 1
+
+
 def test_images_of_no_class_are_strays(clothes):
     x, texts, labels = clothes
-    others = torch.randn(10, x.shape[1]) * x.std(0) + x.mean(0)
-    found = inspect(torch.cat([x[:400], others]), texts, labels[:410])
-    assert found.stray[400:].sum() >= 9 and found.stray[:400].sum() <= 4
+    others = x.mean(0) + 0.03 * torch.randn(10, x.shape[1])
+    x = torch.cat([x[:400], others])
+    assert inspect(x, texts, labels[:410]).stray[400:].sum() >= 5
+    # CLIP takes them all for something else, and twenty of the clothes too.
+    found = inspect(x, texts, labels[:410], lambda _: [""] * 380 + ["flower"] * 30)
+    assert found.stray[400:].all() and found.stray[:400].sum() <= 4

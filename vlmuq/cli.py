@@ -19,9 +19,11 @@ from typing import NoReturn
 from . import __version__
 from .experiments.runs.parameters import unknown
 
-# %% ../nbs/internals/commands/00_cli.ipynb #c30f72df
+# %% ../nbs/internals/commands/00_cli.ipynb #1ab93d9a
 _COMMANDS = (
     "triage",
+    "check",
+    "export",
     "encode",
     "run",
     "context",

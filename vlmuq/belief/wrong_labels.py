@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Labeller', 'probability_wrong', 'fit_labeller', 'Judgement', 'judge_labels']
 
-# %% ../../nbs/4_belief/05_wrong_labels.ipynb #58b16242
+# %% ../../nbs/4_belief/05_wrong_labels.ipynb #2985e00c
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 
 from .posterior import Learner, Posterior
 from .process import Seen, blocks, some_rows
+from ..stats.pooling import odds_against
 
 # %% ../../nbs/4_belief/05_wrong_labels.ipynb #f17805f5
 class Labeller(NamedTuple):
@@ -80,11 +81,18 @@ def fit_labeller(logits: Tensor, labels: Tensor) -> Labeller:
     lured = (_most_probable(logits, labels, usual_lure) for usual_lure in (0.4, 0.2, 0.1))
     return next((one for one in lured if errors(one) <= 2 * errors(slips_only)), slips_only)
 
-# %% ../../nbs/4_belief/05_wrong_labels.ipynb #23bbaac0
+# %% ../../nbs/4_belief/05_wrong_labels.ipynb #895ac1fe
 class Judgement(NamedTuple):
     logits: Tensor  # (n, C), left out
     labeller: Labeller
     belief: Posterior  # from the mended labels, for images that were not among them
+
+
+def _glaring(logits: Tensor, labels: Tensor) -> Tensor:
+    against = torch.from_numpy(odds_against(logits, labels))
+    usual = against.median()
+    spread = 1.48 * (against - usual).abs().median()  # the sd, were they Gaussian
+    return against > (usual + 6 * spread).clamp_min(0)
 
 
 def judge_labels(images: Seen, labels: Tensor) -> Judgement:
@@ -99,6 +107,8 @@ def judge_labels(images: Seen, labels: Tensor) -> Judgement:
         labeller = fit_labeller(logits, labels)
         parts = (labeller.posterior(logits[rows], labels[rows]) for rows in blocks(len(labels)))
         taught, mended = mended, torch.cat([part.argmax(1) for part in parts])
+        if is_first:
+            mended = logits.argmax(1).where(_glaring(logits, labels), mended)
         if torch.equal(taught, mended):  # another round would learn the same
             break
     return Judgement(logits, labeller, learner.posterior)

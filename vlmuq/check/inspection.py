@@ -18,7 +18,7 @@ from ..belief.wrong_labels import Judgement, judge_labels, probability_wrong
 from .duplicates import centre_of, originals
 from ..data.progress import progress
 
-# %% ../../nbs/internals/check/02_inspection.ipynb #e2f2ffa2
+# %% ../../nbs/internals/check/02_inspection.ipynb #afcebf03
 _TEACHERS, _OF_EACH_CLASS = 10_000, 20
 
 
@@ -46,7 +46,7 @@ def _speakers(labels: Tensor, original: Tensor) -> Tensor:
 
 def _teachers(labels: Tensor, speakers: Tensor) -> Tensor:
     "Classes keep their proportions, but a rare one is not thinned out."
-    rows = speakers[labels >= 0].unique()
+    rows: Tensor = speakers[labels >= 0].unique()
     rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
     rows = rows[labels[rows].argsort(stable=True)]
     counts, classes = labels[rows].bincount(), labels[rows]
