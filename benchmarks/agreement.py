@@ -21,7 +21,7 @@ from vlmuq.encoders.prompts import prompts, zero_shot_logits
 
 RESULTS = Path(__file__).parents[1] / "figures" / "agreement.csv"
 SETS = ("clothing", "flowers102", "eurosat", "cifar10")
-IMAGES, BELIEF_IMAGES, FOLDS, SEEDS = 1000, 500, 5, 10
+IMAGES, BELIEF_IMAGES, FOLDS, SEEDS = 1000, 500, 5, 4
 
 
 def sample(name: str) -> tuple[Split, list[str]]:

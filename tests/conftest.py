@@ -82,7 +82,11 @@ def tiny_second(monkeypatch):
     """Coarse pixels, in place of DINOv2."""
     from vlmuq.encoders.images import NetworkEncoder
 
-    for module in ("belief.embedder", "experiments.studies.zero_shot"):
+    for module in (
+        "belief.embedder",
+        "experiments.studies.zero_shot",
+        "experiments.encode_command",
+    ):
         monkeypatch.setattr(
             f"vlmuq.{module}.DinoEncoder",
             lambda *_, **__: NetworkEncoder(torch.nn.Flatten(), 4, 3, "pixels"),

@@ -6,13 +6,13 @@
 __all__ = ['ASSETS', 'cache_dir', 'replacing', 'write_text', 'digest', 'file_digest', 'model_source', 'model_identity',
            'check_header', 'save_tensors', 'stored_kind', 'load_tensors']
 
-# %% ../../nbs/internals/data/01_storage.ipynb #f2b8fa98
+# %% ../../nbs/internals/data/01_storage.ipynb #249929db
 import hashlib
 import json
 import os
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -67,7 +67,7 @@ def digest(*parts: Any) -> str:
             sha.update(f"{len(data)}:".encode() + data)
     return sha.hexdigest()[:32]
 
-# %% ../../nbs/internals/data/01_storage.ipynb #eb6a0e5d
+# %% ../../nbs/internals/data/01_storage.ipynb #dd304c4f
 def file_digest(path: Path) -> str:
     "The `digest` of a file's bytes, without holding them all."
     with path.open("rb") as file:
@@ -117,18 +117,34 @@ def save_tensors(
 ) -> None:
     "Write `tensors` and a JSON `header` as one safetensors file."
     import torch
-    from safetensors.torch import save
+    from safetensors.torch import save_file
 
-    # Copies, because safetensors refuses tied weights and channels-last strides.
-    packed = {
-        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
-        for name, tensor in tensors.items()
-    }
+    packed, storages = {}, set()
+    for (
+        name,
+        given,
+    ) in tensors.items():  # safetensors refuses tied weights and channels-last strides
+        tensor = given.detach().cpu()
+        is_tied = (storage := tensor.untyped_storage().data_ptr()) in storages
+        storages.add(storage)
+        is_plain = tensor.stride() == torch.empty(tensor.shape, device="meta").stride()
+        packed[name] = (
+            tensor
+            if is_plain and not is_tied
+            else tensor.clone(memory_format=torch.contiguous_format)
+        )
     checksums = {name: _checksum(tensor) for name, tensor in packed.items()}
     whole = {**header, "kind": kind, "format": version, "checksums": checksums}
     sealed = whole | {"seal": digest(json.dumps(whole).encode())}
     with replacing(Path(path)) as scratch:
-        scratch.write_bytes(save(packed, {"vlmuq": json.dumps(sealed)}))
+        scratch.touch()
+        mode = scratch.stat().st_mode  # safetensors would make it private to this user
+        try:
+            save_file(packed, scratch, {"vlmuq": json.dumps(sealed)})
+        except SafetensorError as error:
+            raise OSError(f"Cannot write {path}: {error}") from error
+        with suppress(OSError):  # not every disk has modes
+            scratch.chmod(mode)
 
 
 def stored_kind(path: str | Path) -> str:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LOADING', 'CachedEncoder', 'uncached', 'fill_caches', 'VitEncoder', 'NetworkEncoder']
 
-# %% ../../nbs/internals/encoders/00_images.ipynb #bad0f15e
+# %% ../../nbs/internals/encoders/00_images.ipynb #0201669e
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +29,7 @@ from vlmuq.data.images import (
     to_pixels,
 )
 from ..data.inputs import Images, as_images
+from ..data.memory import reusing_memory
 from ..data.progress import progress
 from ..data.storage import cache_dir, digest
 from ..data.survey import Surveyed, fit_reading, survey
@@ -240,7 +241,7 @@ def fill_caches(
             bar.update(count)
     return unreadable
 
-# %% ../../nbs/internals/encoders/00_images.ipynb #1dcf5ffb
+# %% ../../nbs/internals/encoders/00_images.ipynb #22af6136
 class VitEncoder(CachedEncoder):
     "An encoder that can run on [our own transformer](12_vit.ipynb), which is loaded at first need."
 
@@ -267,12 +268,15 @@ class VitEncoder(CachedEncoder):
         with LOADING:
             if self._vit is None:
                 path = cache_dir() / "encoders" / f"prepared-{self.fingerprint}.safetensors"
-                self._vit = Vit.cached(path, self.network, self.precision, self.device)
+                with reusing_memory():
+                    self._vit = Vit.cached(path, self.network, self.precision, self.device)
             return self._vit
 
-# %% ../../nbs/internals/encoders/00_images.ipynb #a3088a93
+# %% ../../nbs/internals/encoders/00_images.ipynb #649eec52
 class NetworkEncoder(CachedEncoder):
     "The output of a module that takes (n, channels, side, side) in [0, 1]."
+
+    precision = "float32"
 
     def __init__(
         self,

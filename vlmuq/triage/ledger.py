@@ -6,7 +6,7 @@
 __all__ = ['Statement', 'holds_work', 'newest', 'renamed', 'next_look', 'refuse_labels_elsewhere', 'Ledger', 'take_hearsay',
            'take_sheets']
 
-# %% ../../nbs/internals/triage/04_ledger.ipynb #4b66aa58
+# %% ../../nbs/internals/triage/04_ledger.ipynb #4f479b21
 import copy
 import re
 from collections import defaultdict
@@ -22,9 +22,9 @@ from ..data.sheets import column_key
 from ..data.storage import digest
 from .job import CANNOT_TELL, NO_CLASS, OPEN, Freeze, Job, Limits, Look
 from .journal import Entry
-from .sheet import Added, Flag, Row, Sheet, State, remark
+from .sheet import Added, Flag, Row, Sheet, State, checksum, remark
 
-# %% ../../nbs/internals/triage/04_ledger.ipynb #210d7c50
+# %% ../../nbs/internals/triage/04_ledger.ipynb #e38d10d0
 _ANSWERS = {class_names.NO_CLASS: NO_CLASS, class_names.CANNOT_TELL: CANNOT_TELL}
 
 
@@ -40,7 +40,8 @@ def _is_edited(row: Row) -> bool:
     "Whether a person has changed the label or `confirmed` since we wrote the row."
     if not (state := row.state):
         return row.confirmed
-    return row.checksums[0] != state.label or row.confirmed != bool(state.flags & Flag.CONFIRMED)
+    label = checksum(class_key(row.label))
+    return label != state.label or row.confirmed != bool(state.flags & Flag.CONFIRMED)
 
 
 def holds_work(sheet: Sheet) -> bool:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['content_mark', 'checksum', 'Flag', 'State', 'Row', 'record_cell', 'write_sheet', 'Sheet', 'remark', 'read_sheet']
 
-# %% ../../nbs/internals/triage/03_sheet.ipynb #d888fc00
+# %% ../../nbs/internals/triage/03_sheet.ipynb #3315e168
 import base64
 import csv
 import io
@@ -15,7 +15,7 @@ import struct
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import IntFlag, auto
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ from ..data.sheets import as_cell, column_key, from_cell, is_true, read_table
 from ..data.storage import check_header, write_text
 from .journal import Entry, read_journal
 
-# %% ../../nbs/internals/triage/03_sheet.ipynb #74d986f0
+# %% ../../nbs/internals/triage/03_sheet.ipynb #3deea916
 _COLUMNS = (
     *("path", "label", "probability", "review", "reason", "audit", "confirmed", "label_next"),
     *("audit_sample", "content", "state", "job"),
@@ -41,14 +41,14 @@ def checksum(text: str) -> int:
     return zlib.crc32(text.encode(errors="backslashreplace"))
 
 
-class Flag(IntFlag):
-    REVIEW = auto()
-    AUDIT = auto()
-    CONFIRMED = auto()
-    LABEL_NEXT = auto()
-    DRAFTED = auto()
-    ASKED = auto()
-    GIVEN = auto()  # the answer came from a label file
+class Flag(IntEnum):  # IntFlag's arithmetic is twenty times as slow
+    REVIEW = 1
+    AUDIT = 2
+    CONFIRMED = 4
+    LABEL_NEXT = 8
+    DRAFTED = 16
+    ASKED = 32
+    GIVEN = 64  # the answer came from a label file
 
 
 _LAYOUT = struct.Struct("<IhIiBhhBIII")
@@ -85,7 +85,7 @@ class State(NamedTuple):
         return state if state.cell(content) == cell.lower() else None
 
 
-@dataclass
+@dataclass(slots=True)
 class Row:
     "A row of the sheet."
 
@@ -103,15 +103,18 @@ class Row:
     added: Added = field(default_factory=dict)
 
     @property
-    def flags(self) -> Flag:
+    def flags(self) -> int:
         ticks = self.review, self.audit, self.confirmed, self.label_next
-        return Flag(sum(tick << bit for bit, tick in enumerate(ticks)))
+        return sum(tick << bit for bit, tick in enumerate(ticks))
 
     @property
     def checksums(self) -> tuple[int, int, int]:
         """Of the label, the reason and the path, as they would be after a spreadsheet has tidied
         them."""
-        reason, path = ("".join(cell.casefold().split()) for cell in (self.reason, self.path))
+        reason, path = (
+            "".join(self.reason.casefold().split()),
+            "".join(self.path.casefold().split()),
+        )
         return checksum(class_key(self.label)), checksum(reason), checksum(path)
 
 # %% ../../nbs/internals/triage/03_sheet.ipynb #49654de2
