@@ -5,12 +5,12 @@ import argparse
 import statistics
 from fnmatch import fnmatchcase
 
-from benchmarks import commands, encoding, failure, interfaces, laplace, training
+from benchmarks import checking, commands, encoding, failure, interfaces, laplace, training
 from benchmarks.case import FIGURES, SUFFIX, Case, hardware, in_fresh_process, store_row
 
 CASES = {
     name: case
-    for part in (training, encoding, laplace, failure, commands, interfaces)
+    for part in (training, encoding, laplace, failure, commands, checking, interfaces)
     for name, case in part.CASES.items()
 }
 

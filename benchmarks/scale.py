@@ -59,6 +59,7 @@ def cost(home: Path, *words: str) -> dict[str, float]:
 STEPS = {
     "triage, first round": ("triage", "photos", "--labels", "labels.csv"),
     "triage, sheet handed back": ("triage", "photos", "--labels", "triage.csv"),
+    "check": ("check", "photos", "--labels", "all.csv"),
 }
 
 if __name__ == "__main__":

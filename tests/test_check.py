@@ -140,6 +140,10 @@ def test_images_of_no_class_are_strays(clothes):
     others = x.mean(0) + 0.03 * torch.randn(10, x.shape[1])
     x = torch.cat([x[:400], others])
     assert inspect(x, texts, labels[:410]).stray[400:].sum() >= 5
-    # CLIP takes them all for something else, and twenty of the clothes too.
-    found = inspect(x, texts, labels[:410], lambda _: [""] * 380 + ["flower"] * 30)
+
+    def other_things(images):
+        """CLIP takes them all for something else, and twenty of the clothes too."""
+        return ["flower" * bool(found) for found in torch.isin(images.x.sum(1), x[380:].sum(1))]
+
+    found = inspect(x, texts, labels[:410], other_things)
     assert found.stray[400:].all() and found.stray[:400].sum() <= 4
