@@ -207,7 +207,7 @@ def test_the_studies(tmp_path, encoder):
     found = measured("triage", strays=True)
     assert all(
         60 < found[m, "looks", ""] < 300 and not found[m, "broken", ""]
-        for m in ("triage", "pac_labels", "fixed_audit")
+        for m in ("triage", "review", "pac_labels", "fixed_audit")
     )
     found = measured("few_labels")
     assert min(value for key, value in found.items() if key[1:] == ("accuracy", "shots=16")) == 1

@@ -467,7 +467,7 @@ def test_text_survives_a_cell(text):
 
 
 def test_the_report_in_a_browser_at_50000_images(browser, tmp_path):
-    fill(tmp_path, ["red"], 0)
+    Image.new("RGB", (700, 100), "red").save(tmp_path / "0.png")
     hostile = '</script><img src=x onerror="document.title=1">{{data}}<!--'
     rows = [
         Row(hostile, hostile, 0.4, True, f"ambiguous between {hostile} and 猫", label_next=True)
@@ -491,10 +491,16 @@ def test_the_report_in_a_browser_at_50000_images(browser, tmp_path):
         "49,799",
         "200",
     ]
+    page.get_by_role("button", name="Enlarge").first.press("Enter")
+    assert page.locator("dialog small").inner_text() == hostile
+    assert page.locator("dialog img").evaluate("image => image.naturalWidth") == 640
+    page.keyboard.press("ArrowRight")
+    assert page.locator("dialog small").inner_text() == "0.png"
+    page.keyboard.press("Escape")
     page.select_option("#show", "to review")
     page.click("#next")
     assert page.inner_text("#place") == "121 to 201 of 201"
     page.select_option("#show", "all")
     page.fill("#find", "49998.P")
-    assert page.locator("figure small").all_inner_texts() == ["49998.png"]
+    assert page.locator("#cards small").all_inner_texts() == ["49998.png"]
     assert not trouble

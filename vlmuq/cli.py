@@ -21,6 +21,7 @@ from .experiments.runs.parameters import unknown
 
 # %% ../nbs/internals/commands/00_cli.ipynb #1ab93d9a
 _COMMANDS = (
+    "review",
     "triage",
     "check",
     "export",

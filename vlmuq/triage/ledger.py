@@ -199,8 +199,9 @@ class Ledger:
         # The version rises only with a change, so a sheet handed back as it was stays as it was.
         drafts = sorted(self.drafts.items())
         fingerprint = digest(record, self.contents, job.answer, job.look, job.asked, drafts)[:8]
-        version = self._version + (fingerprint != self._fingerprint)
-        return record | {"fingerprint": fingerprint, "version": version}
+        self._version += fingerprint != self._fingerprint
+        self._fingerprint = fingerprint
+        return record | {"fingerprint": fingerprint, "version": self._version}
 
     def state(self, row: Row, record: int) -> State:
         job, i = self.job, self.index[row.content]

@@ -23,8 +23,9 @@ from ..stats.metrics import Floats
 from ..stats.plots import panels
 from .sheet import Row
 
-# %% ../../nbs/internals/triage/09_report.ipynb #cd48a074
-_THUMBNAILS = 2500
+# %% ../../nbs/internals/triage/09_report.ipynb #76f25817
+_MOST_PICTURES, _MOST_LARGE, _RISKIEST = 2500, 1000, 200
+_SMALL, _LARGE = 224, 640  # pixels
 
 
 def _risk_coverage(doubt: Floats, accepted: float, max_error: float | None) -> Figure:
@@ -55,6 +56,14 @@ def _urgency(row: Row) -> float:
     return row.review + 1 - row.probability
 
 
+def _sides(ranked: Sequence[Row]) -> dict[int, int]:
+    "By place, how large a picture each row gets. Those that a person must judge come first."
+    asked = [i for i, r in enumerate(ranked) if (r.audit or r.label_next) and not r.confirmed]
+    sides = dict.fromkeys([*range(len(ranked))[:_MOST_PICTURES], *asked[:_MOST_PICTURES]], _SMALL)
+    large = [*asked, *range(len(ranked))[:_RISKIEST]][:_MOST_LARGE]
+    return sides | dict.fromkeys(large, _LARGE)
+
+
 def write_report(
     path: Path,
     title: str,
@@ -64,17 +73,17 @@ def write_report(
     max_error: float | None = None,
     reading: Reading = WHOLE,
 ) -> None:
-    def thumbnail(row: Row) -> str:
+    def thumbnail(row: Row, side: int) -> str:
         try:
-            return data_url(files[row.path], 112, reading) if row.path in files else ""
+            return data_url(files[row.path], side, reading) if row.path in files else ""
         except UnreadableImageError:
             return ""
 
     ranked = sorted(rows, key=_urgency, reverse=True)
-    asked = [i for i, r in enumerate(ranked) if (r.audit or r.label_next) and not r.confirmed]
-    shown = sorted({*range(min(_THUMBNAILS, len(ranked))), *asked[:_THUMBNAILS]})
+    sides = _sides(ranked)
     with ThreadPoolExecutor(4) as pool:
-        thumbnails = dict(zip(shown, pool.map(thumbnail, (ranked[i] for i in shown)), strict=True))
+        pictures = pool.map(thumbnail, (ranked[i] for i in sides), sides.values())
+        thumbnails = dict(zip(sides, pictures, strict=True))
     judged = [row for row in rows if not row.confirmed and row.probability is not None]
     doubt = np.array([1 - (row.probability or 0) for row in judged])
     accepted = sum(not row.review for row in judged) / max(len(judged), 1)

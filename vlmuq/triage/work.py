@@ -216,6 +216,7 @@ class Opinion(NamedTuple):
     judged: Judged
     status: str
     belief: Posterior
+    images: Seen
 
 
 class _Examples(NamedTuple):
@@ -266,6 +267,7 @@ class Work:
             self.model.knowledge_.embedder.reading = batch.encoded.reading
         told = [pair for pair in coded if pair[1] != answers.CANNOT_TELL]
         self._others = _elsewhere(self.model, told) if told else None
+        self._descriptions = self.model.descriptions
         self._is_whole = not self._sources.replaced or self._sources.replaced.is_whole
 
     @cached_property
@@ -273,7 +275,7 @@ class Work:
         return adapt(self.batch.images)
 
     def _name_classes(self, ledger: Ledger) -> None:
-        words = _described(self.model.descriptions, ledger.edits)
+        words = _described(self._descriptions, ledger.edits)
         known = self.model.set_params(class_names=[*ledger.classes], descriptions=words).knowledge_
         known.embedder.reading = self.batch.encoded.reading
 
@@ -311,7 +313,7 @@ class Work:
         learner = (belief, images) if self.can_learn else None
         outlook = outlook_of(judged, learner, self.rows, len(ledger.index))
         outlook.needs_a_person[[*self.notes]] = True
-        return Opinion(outlook, judged, status, belief)
+        return Opinion(outlook, judged, status, belief, images)
 
     def standing(self, ledger: Ledger, opinion: Opinion, step: Step) -> Standing:
         return Standing.of(
@@ -321,6 +323,12 @@ class Work:
     def sheet_was_changed(self) -> bool:
         "Whether someone else has written it since we read or wrote it."
         return _stamp(self.output) not in (self._stamp, "")
+
+    def set_aside(self) -> Path:
+        "Keep a copy of a sheet that was changed, so that it may be replaced."
+        stamp, copy = _stamp(self.output), keep_copy(self.output)
+        self._stamp = stamp
+        return copy
 
     def write(self, standing: Standing) -> list[Row]:
         "Replace the sheet."
