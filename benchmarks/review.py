@@ -99,7 +99,7 @@ def looks_at(folder: Path, count: int, draws: int) -> dict[str, object]:
         @cache
         def outlook(told: bytes) -> Outlook:
             ledger.job.answer[:] = np.where(np.frombuffer(told, bool), truth, OPEN)
-            return work.opinion(ledger).outlook
+            return work.opinion(ledger, often=True).outlook
 
         def taught(told: Mask) -> Outlook:
             return outlook(told.tobytes())
@@ -114,7 +114,7 @@ def looks_at(folder: Path, count: int, draws: int) -> dict[str, object]:
 
 
 def looks(scratch: Path) -> dict[str, object]:
-    sizes = {len(CLOTHES.labels): 20, IMAGES: 10}
+    sizes = {len(CLOTHES.labels): 20, IMAGES: 5}
     return {str(n): looks_at(scratch / str(n), n, draws) for n, draws in sizes.items()}
 
 

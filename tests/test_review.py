@@ -200,6 +200,14 @@ def test_the_pages_planning_keeps_the_guarantee():
     assert 0 < np.mean(broken) <= 0.2
 
 
+def test_a_quick_refit_is_the_plain_one(auditing):
+    now = auditing.desk.now
+    quick, plain = (now.work.opinion(now.ledger, often).outlook for often in (True, False))
+    assert (quick.label == plain.label).all() and np.allclose(quick.risk, plain.risk, atol=1e-5)
+    free = now.ledger.job.open
+    assert (quick.choose(free, 10) == plain.choose(free, 10)).all()
+
+
 def test_browsing_filters(start, truth):
     Path("photos/broken.jpg").write_text("no image")
     shutil.copy("photos/7.jpg", "photos/copy of 7.jpg")

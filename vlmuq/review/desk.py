@@ -28,7 +28,7 @@ from ..triage.summary import summary_of
 from ..triage.suspects import doubts_of
 from ..triage.work import Opened, Work, has_grown
 
-# %% ../../nbs/internals/review/04_desk.ipynb #5d1c3f64
+# %% ../../nbs/internals/review/04_desk.ipynb #25984cb5
 _NO_ROWS = np.zeros(0, np.int64)
 _MOST_LEAD = 60
 
@@ -52,7 +52,7 @@ class _Clock:
 
 
 def _first_moment(work: Work, ledger: Ledger) -> Moment:
-    opinion, doubts = work.opinion(ledger), doubts_of(ledger)
+    opinion, doubts = work.opinion(ledger, often=True), doubts_of(ledger)
     planned = plan_ahead(ledger.job, opinion.outlook, _NO_ROWS, has_grown=has_grown(ledger))
     assert planned
     (job, step), ledger.known[:] = planned, True
@@ -67,7 +67,8 @@ def _next_moment(
     "With `pending` None, the plan stands."
     opinion, agenda = now.opinion, now.agenda
     if learns:
-        opinion, agenda = now.work.opinion(ledger), agenda._replace(learnt=ledger.job.answer.copy())
+        opinion = now.work.opinion(ledger, often=True)
+        agenda = agenda._replace(learnt=ledger.job.answer.copy())
     if pending is not None and (planned := plan_ahead(ledger.job, opinion.outlook, pending, lead)):
         ledger.job, step = planned
         agenda = Agenda.of(ledger.job, opinion.outlook, step, pending, agenda.learnt, now.doubts)

@@ -72,7 +72,7 @@ def estimate(risks: Floats) -> str:
         "model's own probabilities are right. Nothing is guaranteed."
     )
 
-# %% ../../nbs/internals/triage/02_estimator.ipynb #4cf550ad
+# %% ../../nbs/internals/triage/02_estimator.ipynb #9713c2f1
 class Triage(Saving):
     "Labels that say which ones need a human."
 
@@ -124,10 +124,15 @@ class Triage(Saving):
         distinct = with_names(encoded.unit([first[key] for key in place]), known.texts)
         return Batch(encoded, [*place], distinct, np.array([place[key] for key in encoded.keys]))
 
-    def assess(self, belief: Posterior, images: Seen) -> tuple[Judged, str]:
+    def assess(
+        self,
+        belief: Posterior,
+        images: Seen,
+        quicker: tuple[Posterior, Seen] | None = None,  # a pair with the same logits
+    ) -> tuple[Judged, str]:
         "The verdict on each image, and the status of them all."
         known, clip = self.knowledge_, self.knowledge_.embedder.clip
-        judged = judge(belief, images, things := other_things(clip, images))
+        judged = judge(*quicker or (belief, images), things := other_things(clip, images))
         if not belief.means:
             rows = torch.tensor([not thing for thing in things]).nonzero()[:, 0]
             sample = images.take(rows[some_rows(len(rows), ENOUGH)])

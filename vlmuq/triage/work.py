@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Opened', 'open_job', 'Opinion', 'has_grown', 'Work']
 
-# %% ../../nbs/internals/triage/12_work.ipynb #9c71c8eb
+# %% ../../nbs/internals/triage/12_work.ipynb #df203ea8
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -240,7 +241,7 @@ def has_grown(ledger: Ledger) -> bool:
     "Whether images were added since the sheet was written."
     return bool(ledger.known.any() and (ledger.job.open & ~ledger.known).any())
 
-# %% ../../nbs/internals/triage/12_work.ipynb #364278ea
+# %% ../../nbs/internals/triage/12_work.ipynb #1326f601
 class Work:
     "An open job, with its images encoded."
 
@@ -274,6 +275,12 @@ class Work:
     def _prior(self) -> Prior:
         return adapt(self.batch.images)
 
+    @cached_property
+    def _foreseen(self) -> Seen:
+        "The images, with the prior's logits for their names. Those are most of a refit's cost."
+        images = self.batch.images
+        return images._replace(names=Posterior(self._prior).logits(images).float())
+
     def _name_classes(self, ledger: Ledger) -> None:
         words = _described(self._descriptions, ledger.edits)
         known = self.model.set_params(class_names=[*ledger.classes], descriptions=words).knowledge_
@@ -282,7 +289,8 @@ class Work:
         self.batch = self.batch._replace(images=with_names(self.batch.images.x, known.texts))
         if others := self._others:
             self._others = others._replace(images=with_names(others.images.x, known.texts))
-        vars(self).pop("_prior", None)
+        for cached in ("_prior", "_foreseen"):
+            vars(self).pop(cached, None)
 
     def _teach(self, ledger: Ledger) -> None:
         if ledger.classes != self.model.class_names:
@@ -303,14 +311,17 @@ class Work:
         known.learn(images, torch.tensor(places, dtype=torch.int64), self._prior)
         known.labelled = dict(zip(keys, places, strict=True))
 
-    def opinion(self, ledger: Ledger) -> Opinion:
-        "Teach the model the ledger's answers, and judge every image."
+    def opinion(self, ledger: Ledger, often: bool = False) -> Opinion:
+        "Teach the model the answers, and judge every image. `often` spends memory to save time."
         if self.can_learn:
             self._teach(ledger)
         taught, images = self.model.knowledge_.posterior, self.batch.images
         belief = taught if taught.familiar else Posterior(self._prior)
-        judged, status = self.model.assess(belief, images)
-        learner = (belief, images) if self.can_learn else None
+        pair = belief, images
+        if often and self.can_learn:
+            pair = replace(belief, prior=Prior()), self._foreseen
+        judged, status = self.model.assess(belief, images, pair)
+        learner = pair if self.can_learn else None
         outlook = outlook_of(judged, learner, self.rows, len(ledger.index))
         outlook.needs_a_person[[*self.notes]] = True
         return Opinion(outlook, judged, status, belief, images)
