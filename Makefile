@@ -90,6 +90,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.labels
+	$(BIN)/python -m benchmarks.review
 	$(BIN)/python -m benchmarks.laplace
 	$(BIN)/python -m benchmarks.agreement
 	$(BIN)/python -m benchmarks.scale
