@@ -19,18 +19,18 @@ from .job import Group, Ints, Limits
 def draws_needed(
     group: Group,
     risk: Floats,  # of its accepted images, riskiest first
-    by_choice: Ints,  # candidates for k
+    by_choice: Ints,  # candidates for h
     factors: Floats,  # by which the risks may be off
     limits: Limits,
     taken_out: float = 0,  # errors that have left the urn, settled or not
 ) -> Floats:
-    "How many more draws the group needs, for each k and each factor."
+    "How many more draws the group needs, for each h and each factor."
     # Errors beyond twice those expected are ones that the model cannot see, and may lie anywhere.
     unseen = (factors - 2).clip(0)[:, None] * risk.sum() / max(len(risk), 1)
     scaled = factors.clip(max=2)[:, None] * risk + unseen
     expected = np.c_[np.zeros(len(factors)), scaled.clip(0, 1).cumsum(1)]
 
-    # From here on the axes are k, the factor, and a grid of values of n.
+    # From here on the axes are h, the factor, and a grid of values of n.
     picked = expected[:, by_choice].T[..., None]
     left = (len(risk) - by_choice)[:, None, None]
     rate = (expected[:, -1:] - picked) / np.maximum(left, 1)
