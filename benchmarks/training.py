@@ -58,7 +58,7 @@ def plain_step(name: str, fast: bool = False) -> float:
     return (time.perf_counter() - start) / STEPS[name]
 
 
-def our_step(name: str, fast: bool = False) -> float:
+def our_step(name: str) -> float:
     images, labels, context, embeddings = inputs(name)
     context_set = ContextSet(context.numpy(), embeddings.numpy())
     method = VlmFsEb(context_set, taus=(TAU1, TAU2), weight_decay=DECAY)
@@ -66,8 +66,9 @@ def our_step(name: str, fast: bool = False) -> float:
         build_network(name, SHAPES[name], 10),
         method,
         Task(images, labels, 10),
-        Protocol(fast=fast),
+        Protocol(),
         0,
+        is_ours=True,
     )
     with reusing_memory():  # as Trainer.fit does
         for epoch in range(2):
@@ -110,6 +111,6 @@ if can_be_fast("cpu"):
     CASES["train_step_small_fast"] = Case(
         "plain PyTorch loop, also in bfloat16",
         partial(plain_step, "small", True),
-        partial(our_step, "small", True),
+        partial(our_step, "small"),
         apart=True,
     )

@@ -22,6 +22,8 @@ FOLDER = NOTEBOOKS / "reference"
 ALSO_PUBLIC = """
 from vlmuq.data.context_set import ContextSet
 from vlmuq.experiments.run import redraw
+from vlmuq.small_model.onnx import save_onnx
+from vlmuq.small_model.teaching import train
 from vlmuq.triage.folder import triage_folder
 """
 
@@ -29,6 +31,7 @@ from vlmuq.triage.folder import triage_folder
 TITLES = {
     "belief": "The belief",
     "triage": "Triage",
+    "small_model": "Train and predict",
     "function_space": "Small networks",
     "context": "Context sets",
     "laplace": "CLIP's variances",

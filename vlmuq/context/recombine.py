@@ -70,13 +70,13 @@ def repaint(images: Tensor) -> Tensor:
     source = by_brightness.gather(2, field.flatten(2).argsort().argsort())
     return images.flatten(2).gather(2, source.expand(-1, channels, -1)).view_as(images)
 
-# %% ../../nbs/3_context/01_recombine.ipynb #b7245b07
+# %% ../../nbs/3_context/01_recombine.ipynb #6df42d32
 def _sometimes(changed: Tensor, images: Tensor) -> Tensor:
     return torch.where(_uniform(0, 1, len(images)) < 0.5, changed, images)
 
 
 def vary(images: Tensor) -> Tensor:
-    "Zoom in; change the saturation; change the contrast and brightness."
+    "Zoom in, and change the saturation."
     n, _, side, _ = images.shape
     window = 1 / _uniform(1.7, 5, n)
     centre = (1 - window) * torch.cat([_uniform(-1, 1, n), _uniform(-1, 1, n)], -1)
@@ -84,13 +84,11 @@ def vary(images: Tensor) -> Tensor:
     images = _sometimes(
         F.grid_sample(images, view, padding_mode="border", align_corners=False), images
     )
-    images = _sometimes(torch.lerp(images.mean(1, keepdim=True), images, _uniform(0, 2, n)), images)
-    tone = images.mean((1, 2, 3), keepdim=True)
-    relit = torch.lerp(tone, images, _uniform(-1, 1, n).exp()) + _uniform(-0.2, 0.2, n)
-    return _sometimes(relit, images).clamp(0, 1)
+    tinted = torch.lerp(images.mean(1, keepdim=True), images, _uniform(0, 2, n))
+    return _sometimes(tinted, images).clamp(0, 1)
 
-# %% ../../nbs/3_context/01_recombine.ipynb #6dce9f1c
-GENERATOR, GENERATOR_REVISION = "recombined", 1  # raise the revision when the images change
+# %% ../../nbs/3_context/01_recombine.ipynb #5b6ed37d
+GENERATOR, GENERATOR_REVISION = "recombined", 2  # raise the revision when the images change
 
 
 def recombine(references: Pixels, n: int, seed: int = 0, tone: bool = True) -> Pixels:

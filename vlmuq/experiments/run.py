@@ -28,6 +28,7 @@ from .runs.records import Record, Records, latest, stamp_of
 from .runs.tables import escape, latex_table, summary, write_results
 from .studies.ablation import AblationStudy
 from .studies.active import ActiveStudy
+from .studies.belief import BeliefStudy
 from .studies.calibration import CalibrationStudy
 from .studies.context import ContextStudy
 from .studies.failure import FailureStudy
@@ -47,6 +48,7 @@ STUDIES: dict[str, type[Study]] = {
     "ablation": AblationStudy,
     "resources": ResourcesStudy,
     "context": ContextStudy,
+    "belief": BeliefStudy,
     "calibration": CalibrationStudy,
     "pairs": PairsStudy,
     "active": ActiveStudy,

@@ -29,7 +29,7 @@ from .cases import Cases, FailurePredictor
 from .judge import Judge
 from ..stats.metrics import Floats, auroc
 
-# %% ../../nbs/internals/failure/08_estimator.ipynb #3ea5606b
+# %% ../../nbs/internals/failure/08_estimator.ipynb #bd1850c0
 class _Asking(ImageEstimator, FailurePredictor):
     "The arguments, and the way from images to `Cases`."
 
@@ -47,7 +47,8 @@ class _Asking(ImageEstimator, FailurePredictor):
         self.class_names, self.encoder, self.second = class_names, encoder, second
         self.device, self.fast = device, fast
 
-    def _cases(self, images: Any, places: list[int] | None = None) -> Cases:
+    def cases(self, images: Any, places: list[int] | None = None) -> Cases:
+        "The images as the encoders see them, with CLIP's guesses."
         if isinstance(images, Cases):
             return images
         if not (embedder := getattr(self, "embedder_", None)):
@@ -57,7 +58,7 @@ class _Asking(ImageEstimator, FailurePredictor):
         truth = None if places is None else torch.tensor(places)
         return Cases(first, texts, truth, second[0] if second else None, embedder.clip.logit_scale)
 
-# %% ../../nbs/internals/failure/08_estimator.ipynb #dcc4086e
+# %% ../../nbs/internals/failure/08_estimator.ipynb #7a49ae8b
 class SecondOpinion(_Asking):
     """The probability that CLIP's own answer is wrong. It takes images, or the `Cases` of
     `encode_cases`."""
@@ -76,7 +77,7 @@ class SecondOpinion(_Asking):
             self.embedder_ = Embedder(
                 self.encoder, self.second, self.device, self.fast, reading=fit_reading(images)
             )
-            cases = self._cases(images, places)
+            cases = self.cases(images, places)
         self.judge_ = Judge().fit(cases)
         if few := len(self.judge_.unknown):
             say(f"{few} classes have under two labels. When CLIP names one, its own odds stand.")
@@ -84,7 +85,7 @@ class SecondOpinion(_Asking):
 
     def risk(self, cases: Any) -> Floats:
         "For each image, the probability that CLIP's guess is wrong."
-        cases = self._cases(cases)
+        cases = self.cases(cases)
         return self.judge_.risk(cases)
 
     def predict_proba(self, cases: Any) -> Floats:
@@ -99,7 +100,7 @@ class SecondOpinion(_Asking):
         "The AUROC of the risk for CLIP's errors."
         if not isinstance(cases, Cases):
             images, given = as_examples(cases, labels)
-            cases = self._cases(images, None if given is None else places_of(given, self.names_)[0])
+            cases = self.cases(images, None if given is None else places_of(given, self.names_)[0])
         return auroc(self.risk(cases), cases.wrong)
 
     def save(self, path: str | Path) -> None:

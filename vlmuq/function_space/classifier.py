@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['METHODS', 'default_network', 'all_scores', 'Classifier']
 
-# %% ../../nbs/internals/function_space/02_classifier.ipynb #7a3d1b15
+# %% ../../nbs/internals/function_space/02_classifier.ipynb #533b940c
 import copy
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -48,6 +48,7 @@ from vlmuq.function_space.prediction import (
 )
 from .prior_mean import BeliefPrior
 from .training import Epoch, OneCycle, Protocol, Trainer
+from ..stats.metrics import UNFITTED_THRESHOLD, review_threshold
 
 # %% ../../nbs/internals/function_space/02_classifier.ipynb #bf98301c
 METHODS: dict[str, type[Method]] = {
@@ -107,7 +108,7 @@ def _labelled(images: Any, labels: Any = None) -> tuple[Images, NDArray[Any]]:
         raise ValueError("Training needs labels: give them, class folders or a labelled data set.")
     return listed, names
 
-# %% ../../nbs/internals/function_space/02_classifier.ipynb #404ff46c
+# %% ../../nbs/internals/function_space/02_classifier.ipynb #0bf402d0
 class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     "A small network trained by one of `METHODS`, as a scikit-learn classifier of images."
 
@@ -199,6 +200,10 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         trainer = Trainer(self.network_, self.method_, task, self.protocol_, self.seed, is_ours)
         path = None if checkpoint is None else Path(checkpoint).expanduser()
         self.history_ = trainer.fit(checked_on, path, label)
+        some = slice(None, None, len(checked_on.labels) // 500 + 1)
+        top, guesses = self.sample_proba(checked_on.images[some].cpu().numpy()).mean(0).max(1)
+        right = guesses == checked_on.labels[some].cpu()
+        self.threshold_ = review_threshold(top.numpy(), right.numpy())
         return self
 
     def _check_trained(self) -> None:
@@ -229,6 +234,15 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         "`msp`, `entropy`, `expected_entropy` and `energy` of each image: larger is less familiar."
         return all_scores(self.sample_logits(images))
 
+    @property
+    def doubt_score(self) -> str:
+        "Which of `ood_scores` is its `doubt`."
+        return "energy" if isinstance(self.method_, BeliefPrior) else "msp"
+
+    def doubt(self, images: Any) -> NDArray[np.float64]:
+        "A number for each image: larger is less familiar."
+        return self.ood_scores(images)[self.doubt_score]
+
     def save(self, path: str | Path) -> None:
         "Write the weights and settings as a safetensors file. The context set is not included."
         self._check_trained()
@@ -244,6 +258,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "image_shape": self.image_shape_,
             "reading": self.reading_,
             "history": self.history_,
+            "threshold": self.threshold_,
         }
         save_tensors(path, self.network_.state_dict(), header, kind="classifier", version=1)
 
@@ -274,6 +289,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_, self.image_shape_ = np.array(header["classes"]), tuple(header["image_shape"])
         self.network_, self.reading_ = self._new_network(), stored_reading(header)
         self.history_ = [Epoch(*row) for row in header["history"]]
+        self.threshold_ = header.get("threshold", UNFITTED_THRESHOLD)
         try:
             self.network_.load_state_dict(weights)
         except RuntimeError as error:

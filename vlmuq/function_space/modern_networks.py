@@ -5,13 +5,15 @@
 # %% auto #0
 __all__ = ['is_modern', 'modern_network']
 
-# %% ../../nbs/internals/function_space/05_modern_networks.ipynb #47d61d4e
+# %% ../../nbs/internals/function_space/05_modern_networks.ipynb #6163bf2d
+from typing import Any, cast
+
 from torch import Tensor, channels_last, nn
 
 from .augment import Augment
 from .networks import Standardise
 
-# %% ../../nbs/internals/function_space/05_modern_networks.ipynb #f5a9bc71
+# %% ../../nbs/internals/function_space/05_modern_networks.ipynb #3437f570
 def _convolution(before: int, after: int, pool: bool = False) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(before, after, 3, padding=1, bias=False),
@@ -34,8 +36,8 @@ class _Block(nn.Module):
 
 
 def _compact(channels: int, n_classes: int) -> nn.Module:
-    blocks = _convolution(channels, 32), _Block(32, 64), _Block(64, 192), _Block(192, 256)
-    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, n_classes))
+    blocks = _convolution(channels, 24), _Block(24, 48), _Block(48, 128), _Block(128, 192)
+    return nn.Sequential(*blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(192, n_classes))
 
 
 def _from_timm(name: str, channels: int, n_classes: int, pretrained: bool) -> nn.Module:
@@ -44,12 +46,13 @@ def _from_timm(name: str, channels: int, n_classes: int, pretrained: bool) -> nn
     if not timm.is_model(name):
         raise ValueError(f"timm has no model called {name!r}.")
     try:
-        model: nn.Module = timm.create_model(
-            name, pretrained, num_classes=n_classes, in_chans=channels
-        )
+        model: Any = timm.create_model(name, pretrained, num_classes=n_classes, in_chans=channels)
     except RuntimeError as error:
         raise OSError(f"Cannot load the weights of {name}: {error}") from error
-    return model
+    # A random head's first errors would wreck the pretrained features.
+    for weight in model.get_classifier().parameters():
+        nn.init.zeros_(weight)
+    return cast(nn.Module, model)
 
 
 def is_modern(name: str) -> bool:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Protocol', 'OneCycle', 'Epoch', 'DivergedError', 'epochs_in', 'Trainer']
 
-# %% ../../nbs/internals/function_space/06_training.ipynb #16063805
+# %% ../../nbs/internals/function_space/06_training.ipynb #b724b2d4
 import math
 import re
 import time
@@ -20,12 +20,13 @@ from ..data.devices import seeded
 from ..data.memory import reusing_memory
 from ..data.progress import progress
 from ..data.storage import digest, load_tensors, save_tensors
+from ..encoders.precision import precision_for
 from .methods import Method, Step, Task, of_step
 from .prediction import modes, sample_probabilities
 from .replay import Replay, one_by_one
 from ..stats.metrics import accuracy, nll
 
-# %% ../../nbs/internals/function_space/06_training.ipynb #1e2a9780
+# %% ../../nbs/internals/function_space/06_training.ipynb #7ee3cb35
 @dataclass(frozen=True)
 class Protocol:
     "How to train. The first four are the paper's values."
@@ -35,7 +36,7 @@ class Protocol:
     batch_size: int = 128
     learning_rate: float = 5e-4
     validation_passes: int = 4
-    fast: bool = False  # multiply in bfloat16, which pays on a processor that has it
+    fast: bool | None = None  # multiply in bfloat16; by default where that is known to be safe
 
     def __post_init__(self) -> None:
         if wrong := [
@@ -92,7 +93,7 @@ class Epoch(NamedTuple):
 class DivergedError(ValueError):
     "Training reached NaN or infinity."
 
-# %% ../../nbs/internals/function_space/06_training.ipynb #77ebe096
+# %% ../../nbs/internals/function_space/06_training.ipynb #808260fc
 def epochs_in(checkpoint: Path) -> int:
     "How far the run in a checkpoint has come."
     return len(load_tensors(checkpoint, kind="checkpoint", version=1)[1]["history"])
@@ -108,19 +109,21 @@ class Trainer:
         task: Task,
         protocol: Protocol,
         seed: int,
-        replay: bool = False,  # on a GPU, record a step and replay it: for our own code only
+        is_ours: bool = False,  # the network and the method are built in
     ) -> None:
         self.network, self.method, self.task = network, method, task
         self.protocol, self.seed, self.device = protocol, seed, task.images.device
         weights = list(network.to(self.device).parameters())
         self.optimiser = protocol.optimiser(weights, method.adam_decay(len(task.labels)))
-        self._take_steps = Replay(self.device) if replay and task.images.is_cuda else one_by_one
+        self._take_steps = Replay(self.device) if is_ours and task.images.is_cuda else one_by_one
+        pays = is_ours and precision_for(None, self.device.type) == "bfloat16"
+        self.fast = pays if protocol.fast is None else protocol.fast
         self.objective = method.objective(task)
         self.history: list[Epoch] = []
         self.best: dict[str, Tensor] = {}
 
     def _arithmetic(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.protocol.fast)
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.fast)
 
     def run_epoch(self, number: int) -> float:
         "One pass over the data; its mean loss."

@@ -39,7 +39,7 @@ from ...function_space.training import Protocol
 from ...stats.metrics import accuracy, nll
 from ...stats.plots import plot_sheets
 
-# %% ../../../nbs/internals/experiments/studies/04_context.ipynb #2f05643a
+# %% ../../../nbs/internals/experiments/studies/04_context.ipynb #9ec19f16
 _STRENGTH = 1.0
 _REVISION = GENERATOR_REVISION + VlmFsEb.revision - 1  # a sum, so that it rises with either
 
@@ -118,7 +118,7 @@ class ContextStudy(Study):
         if not self.trains:
             return [], details
         train, val = self._familiar(bench.train), self._familiar(bench.val)
-        protocol, prior = Protocol(epochs=bench.epochs), VlmFsEb(context, _STRENGTH)
+        protocol, prior = Protocol(epochs=bench.epochs, fast=False), VlmFsEb(context, _STRENGTH)
         classifier = Classifier(
             prior,
             bench.network,

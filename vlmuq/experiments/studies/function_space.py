@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FunctionSpaceStudy']
 
-# %% ../../../nbs/internals/experiments/studies/01_function_space.ipynb #8a33bc90
+# %% ../../../nbs/internals/experiments/studies/01_function_space.ipynb #c9d0f53e
 import math
 import time
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ from ..runs.defaults import as_hashed
 from ..runs.records import Record
 from ..runs.tables import bullets, markdown_table
 from ..study import Outcome
+from ..training.gaps import gaps
 from ..training.report import evaluate, figures, notes
 from ..training.search import PASSES, SearchingStudy
 from ..training.workbench import DEFAULT_OOD, Workbench
@@ -49,7 +50,7 @@ def _seconds_an_image(bench: Workbench, device: str, fast: bool) -> tuple[float,
             step = min(step, time.perf_counter() - start)
     return step / len(batch), forward / len(batch)
 
-# %% ../../../nbs/internals/experiments/studies/01_function_space.ipynb #725a6b44
+# %% ../../../nbs/internals/experiments/studies/01_function_space.ipynb #1f38aadb
 class FunctionSpaceStudy(SearchingStudy):
     "The study `function_space`."
 
@@ -154,6 +155,8 @@ class FunctionSpaceStudy(SearchingStudy):
             return bullets(lost), []
         asked = [*map(dataset_name, self.parameters.ood or ())]
         table = markdown_table(everything, self.methods, self.published)
-        table += f"\n\n{bullets(notes(records, bool(self.published), asked) + lost)}"
+        table += (
+            f"\n\n{bullets(gaps(records) + notes(records, bool(self.published), asked) + lost)}"
+        )
         paths = [self.save_figure(figure, name) for name, figure in figures(records).items()]
         return table, paths + list(self.folder.glob("context_samples.png"))

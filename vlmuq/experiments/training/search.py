@@ -31,7 +31,7 @@ from ...function_space.networks import ARCHITECTURES
 from ...function_space.selection import Trial, select
 from ...function_space.training import DivergedError, Protocol, epochs_in
 
-# %% ../../../nbs/internals/experiments/training/03_search.ipynb #c465b675
+# %% ../../../nbs/internals/experiments/training/03_search.ipynb #77293f6e
 PASSES = 10
 
 
@@ -39,7 +39,8 @@ def training_defaults(kind: type[Method]) -> dict[str, Any]:
     "What shapes a method's training, unless a search or a parameter sets it."
     networks = {name: ARCHITECTURES[name] for name in ("small", "deep")}
     own = defaults_of(kind, "name", "revision", "strengths", "search", "context_from")
-    return own | {"protocol": defaults_of(Protocol), "networks": networks}
+    protocol = defaults_of(Protocol) | {"fast": False}  # a study always says which
+    return own | {"protocol": protocol, "networks": networks}
 
 
 class TrainingStudy(Study):
