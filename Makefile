@@ -3,7 +3,7 @@
 WHERE := -c 'import sys; print(sys.executable)' 2> /dev/null
 OUTER_PATH := $(subst $(CURDIR)/.venv/bin:,,$(PATH))
 PYTHON ?= $(shell PATH='$(OUTER_PATH)'; python$$(cat .python-version) $(WHERE) || (cd / && python3 $(WHERE)))
-EXTRAS := notebooks,dev,remote,diffusers,slurm
+EXTRAS := notebooks,dev,remote,diffusers,slurm,onnx
 VENV := .venv
 READY := $(VENV)/.ready
 NOTEBOOKS = $(shell find nbs -name '*.ipynb' -not -path '*/.*')
@@ -11,7 +11,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 # Spelt out, because some versions of make look for a command before they apply PATH.
 BIN := $(VENV)/bin
 
-.PHONY: setup lock demo test test-code test-notebooks test-all check export sync outputs lab docs figures reproduce bench
+.PHONY: setup lock demo test test-code test-notebooks test-all check export sync outputs lab docs figures reproduce bench gpu-check
 
 setup: $(READY)
 
@@ -95,3 +95,6 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.agreement
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.second_encoder
+
+gpu-check: $(READY)
+	$(BIN)/python -m benchmarks.gpu_check

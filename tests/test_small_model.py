@@ -143,12 +143,12 @@ def test_too_few_labels_get_a_message(encoder, labels, message):
 
 def test_of_a_sheet_only_a_persons_answers_are_labels(encoder, photos, capsys):
     assert main(["triage", "pool", "--classes", ",".join(COLOURS), "--encoder", encoder]) == 0
-    assert train_command(encoder, "triage.csv") == 2
+    assert train_command(encoder, "triage.csv", "--folder=pool") == 2
     assert "only a person's answers count" in capsys.readouterr().err
     rows = sorted(read("triage.csv"), key=lambda row: int(Path(row["path"]).stem))
     confirm(rows[:15], photos)
     save(rows, "triage.csv", ";")
-    summary = train_folder("triage.csv", encoder=encoder, **QUICK).summary
+    summary = train_folder("triage.csv", folder="pool", encoder=encoder, **QUICK).summary
     assert "from 12 labelled images and 19 unlabelled" in summary[1]
 
 

@@ -19,12 +19,14 @@ from typing import NoReturn
 from . import __version__
 from .experiments.runs.parameters import unknown
 
-# %% ../nbs/internals/commands/00_cli.ipynb #1ab93d9a
+# %% ../nbs/internals/commands/00_cli.ipynb #8e2679d8
 _COMMANDS = (
     "review",
     "triage",
     "check",
     "export",
+    "train",
+    "predict",
     "encode",
     "run",
     "context",

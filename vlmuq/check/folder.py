@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_folder']
 
-# %% ../../nbs/internals/check/04_folder.ipynb #f050bc84
+# %% ../../nbs/internals/check/04_folder.ipynb #b0115cef
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,24 +15,10 @@ from .findings import Checked, Finding, check_labels
 from ..data.images import list_files, passed_over
 from ..data.label_files import classes_of, is_triage_sheet, read_labels
 from ..data.layouts import Label
-from ..data.sheets import ImageFinder, as_cell, has_column, write_table
-from ..data.storage import file_digest, replacing
-from ..triage.outputs import keep_copy
+from ..data.sheets import ImageFinder, as_cell, has_column
+from ..triage.outputs import check_output, replace_table
 
-# %% ../../nbs/internals/check/04_folder.ipynb #72ceb240
-def _check_output(output: Path) -> None:
-    if output.is_dir() or output.suffix.lower() != ".csv":
-        raise ValueError(f"{output} cannot be the output: name a file that ends in .csv.")
-    is_ours = has_column(output, "probability_wrong") and not is_triage_sheet(output)
-    if output.exists() and output.stat().st_size and not is_ours:
-        raise ValueError(
-            f"{output} is not check's own, so it is not replaced: name another output."
-        )
-    output.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(output.parent, os.W_OK):
-        raise ValueError(f"Cannot write in {output.parent}.")
-
-
+# %% ../../nbs/internals/check/04_folder.ipynb #715a0f95
 def _by_name(find: ImageFinder, labels: Sequence[Label]) -> dict[str, Label]:
     "The folder's images, and then the labelled ones outside it, which go by their full paths."
     names = {os.path.abspath(path): name for name, path in find.files.items()}  # noqa: PTH100
@@ -60,7 +46,7 @@ def _rows(paths: list[str], findings: list[Finding], splits: list[str]) -> Itera
             *[splits[row]] * has_splits,
         ]
 
-# %% ../../nbs/internals/check/04_folder.ipynb #471cbc94
+# %% ../../nbs/internals/check/04_folder.ipynb #e2690176
 def check_folder(
     folder: str | Path,  # class folders, or the images that `labels` names
     output: str | Path = "suspects.csv",
@@ -75,7 +61,9 @@ def check_folder(
     images, others = list_files(folder) if folder.is_dir() else ([], [])
     if not images:
         raise ValueError(f"{folder} is not a folder with images in it. {passed_over(others)}")
-    _check_output(output)
+    check_output(
+        output, ".csv", lambda p: has_column(p, "probability_wrong") and not is_triage_sheet(p)
+    )
     find = ImageFinder(folder, images)
     given = read_labels(labels or folder, find, label_column, image_column)
     if settings.get("class_names") is None:
@@ -89,14 +77,7 @@ def check_folder(
         image_names=paths,
         **settings,
     )
-    with replacing(output) as scratch:
-        header = ["path", *Finding._fields, *["split"] * any(splits)]
-        write_table(scratch, header, _rows(paths, checked.findings, splits), for_excel=True)
-        if (
-            output.exists()
-            and output.stat().st_size
-            and file_digest(output) != file_digest(scratch)
-        ):
-            keep_copy(output)
+    header = ["path", *Finding._fields, *["split"] * any(splits)]
+    replace_table(output, header, _rows(paths, checked.findings, splits))
     checked.summary.extend([passed_over(others)] * bool(others))
     return checked

@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['JOB', 'add_options', 'execute']
 
-# %% ../../nbs/internals/commands/04_check.ipynb #c118a467
+# %% ../../nbs/internals/commands/04_check.ipynb #ecf60dd5
 import argparse
 import shlex
 from typing import Any
 
-from .options import add_parameters
+from .options import add_encoders
 from .triage import job_arguments
-from ..encoders import DEFAULT_ENCODER, SECOND_ENCODER
 
-# %% ../../nbs/internals/commands/04_check.ipynb #2a1ebd65
+# %% ../../nbs/internals/commands/04_check.ipynb #ed0beb78
 JOB = "find the wrong labels, the duplicates and the strays in a labelled set"
 
 
@@ -27,9 +26,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--classes", help="comma-separated names, or a .txt file (default: those in the labels)")
     add("-o", "--output", default="suspects.csv", help="the file to write (default: suspects.csv)")
     add("--describe", action="append", metavar="CLASS=WORDS", help="words to prompt with")
-    add("--encoder", help=f"an open_clip name or folder (default: {DEFAULT_ENCODER})")
-    add("--second", help=f"a DINOv2 model, or none for CLIP alone (default: {SECOND_ENCODER})")
-    add_parameters(parser, ("device", "fast"))
+    add_encoders(parser)
 
 
 def execute(**typed: Any) -> None:

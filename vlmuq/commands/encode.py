@@ -5,29 +5,25 @@
 # %% auto #0
 __all__ = ['JOB', 'add_options', 'execute']
 
-# %% ../../nbs/internals/commands/06_encode.ipynb #de65a3cd
+# %% ../../nbs/internals/commands/06_encode.ipynb #0e178552
 import argparse
 from typing import Any
 
-from .options import add_parameters, checked
-from ..encoders import DEFAULT_ENCODER, SECOND_ENCODER
+from .options import add_encoders, add_parameters, checked
 
-# %% ../../nbs/internals/commands/06_encode.ipynb #a2712487
+# %% ../../nbs/internals/commands/06_encode.ipynb #7b42c892
 JOB = "encode a folder of images ahead of time, here or on Slurm"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", help="the images to encode, at any depth")
-    add("--encoder", help=f"an open_clip name or folder (default: {DEFAULT_ENCODER})")
-    add("--second", help=f"a DINOv2 model, or none for CLIP alone (default: {SECOND_ENCODER})")
+    add_encoders(parser)
     add("--shard-size", type=int, help="the most images in one job (default: 20000)")
-    add_parameters(parser, ("device", "fast", "workers", "cluster"))
+    add_parameters(parser, ("workers", "cluster"))
 
 
 def execute(**options: Any) -> None:
-    if options.get("second", "").lower() == "none":
-        options["second"] = None
     options = checked(options)
     from vlmuq.experiments.encode_command import encode_folder
 

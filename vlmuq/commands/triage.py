@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['JOB', 'add_job_options', 'add_options', 'job_arguments', 'execute']
 
-# %% ../../nbs/internals/commands/02_triage.ipynb #4c833ae1
+# %% ../../nbs/internals/commands/02_triage.ipynb #bfb0f87c
 import argparse
 from collections.abc import Sequence
 from typing import Any
 
 from ..belief import MAX_CLASSES
-from .options import add_parameters, checked, fraction
-from ..encoders import DEFAULT_ENCODER, SECOND_ENCODER
+from .options import add_encoders, checked, fraction
 
-# %% ../../nbs/internals/commands/02_triage.ipynb #0249ae94
+# %% ../../nbs/internals/commands/02_triage.ipynb #ba9d833a
 JOB = "label a folder of images, and flag those that need a person"
 
 
@@ -40,9 +39,7 @@ def add_job_options(parser: argparse.ArgumentParser, default_limit: str) -> None
         help="words to prompt with; may be repeated",
     )
     add("--model", help="a saved model, in place of classes and labels")
-    add("--encoder", help=f"an open_clip name or folder (default: {DEFAULT_ENCODER})")
-    add("--second", help=f"a DINOv2 model, or none for CLIP alone (default: {SECOND_ENCODER})")
-    add_parameters(parser, ("device", "fast"))
+    add_encoders(parser)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -50,13 +47,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", help="also write this HTML file")
     parser.add_argument("--save-model", help="also write the fitted model to this file")
 
-# %% ../../nbs/internals/commands/02_triage.ipynb #4d69764b
+# %% ../../nbs/internals/commands/02_triage.ipynb #a6d7b23e
 def job_arguments(
     classes: str | None = None, describe: Sequence[str] = (), **options: Any
 ) -> dict[str, Any]:
     "From the options as typed to the arguments of `triage_folder`."
-    if options.get("second", "").lower() == "none":
-        options["second"] = None
     if classes is not None:
         from vlmuq.data.class_names import read_class_list
 

@@ -20,7 +20,7 @@ from ..function_space.classifier import Classifier
 from ..function_space.prediction import energy
 from ..function_space.prior_mean import BeliefPrior
 
-# %% ../../nbs/internals/small_model/04_onnx.ipynb #f8c04b6b
+# %% ../../nbs/internals/small_model/04_onnx.ipynb #0061c702
 class _Whole(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -37,8 +37,8 @@ def check_installed() -> None:
 
 
 def save_onnx(model: Classifier, path: str | Path) -> None:
-    """Write a model of `train`'s. It takes `images`, uint8 and shaped (n, H, W, channels), and gives
-    `probabilities` and `doubt`. Its metadata hold `classes` and `threshold`, as JSON."""
+    """Write a model of `train`'s. It takes `images`, uint8 and shaped (n, H, W, channels), and
+    gives `probabilities` and `doubt`. Its metadata hold `classes` and `threshold`, as JSON."""
     check_installed()
     if not isinstance(model.method_, BeliefPrior):
         raise ValueError("Only a model that the belief taught can be written as ONNX.")

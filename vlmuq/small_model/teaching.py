@@ -27,7 +27,7 @@ from . import BACKBONE, PHOTO_SIDE
 from .lesson import Lesson, prepare_lesson
 from ..stats.metrics import review_threshold
 
-# %% ../../nbs/internals/small_model/03_teaching.ipynb #f8186cf3
+# %% ../../nbs/internals/small_model/03_teaching.ipynb #98057602
 class Recipe(NamedTuple):
     protocol: OneCycle
     context_batch: int
@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
     def of(cls, network: str, n_context: int, epochs: int | None, fast: bool) -> Recipe:
         is_new = network == "compact"
         labelled, batch, rate, usual, least, most = (
-            (16, 128, 4e-3, 60, 500, 20_000) if is_new else (8, 64, 2e-3, 12, 160, 2000)
+            (16, 128, 4e-3, 60, 500, 20_000) if is_new else (8, 64, 2.5e-3, 20, 200, 2000)
         )
         steps = (epochs or usual) * n_context / batch
         steps = steps if epochs else min(max(steps, least), most)

@@ -27,7 +27,7 @@ from pydantic import (
 from ...encoders import DEFAULT_ENCODER, SECOND_ENCODER
 from .outside import is_reference
 
-# %% ../../../nbs/internals/experiments/runs/01_parameters.ipynb #79baf034
+# %% ../../../nbs/internals/experiments/runs/01_parameters.ipynb #bafe88c5
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -43,7 +43,7 @@ class Parameters(BaseModel):
     study: str = Field(
         "function_space",
         description="function_space, ablation, resources, context, calibration, active, failure, "
-        "pairs, few_labels, next_label, triage, guarantee, "
+        "belief, pairs, few_labels, next_label, wrong_labels, triage, guarantee, "
         "or your own as FILE.py:Class or module:Class",
     )
     budget: Literal["quick", "standard", "paper"] | None = Field(
