@@ -177,7 +177,7 @@ def test_no_file_of_the_users_is_overwritten(encoder, photos, capsys):
 @pytest.mark.parametrize("kind", [Belief, Triage, SecondOpinion, ZeroShotClassifier])
 def test_predict_takes_every_saved_model(kind, encoder, photos):
     kind(NAMED, encoder=encoder).fit("labelled").save("model.safetensors")
-    answers = predict_folder(model := load("model.safetensors"), "pool").answers
+    answers = predict_folder(model := load("model.safetensors", encoder=encoder), "pool").answers
     assert all(a.label in NAMED and 0 <= a.probability <= 1 for a in answers)
     if kind is not SecondOpinion:
         assert [a.label for a in answers] == model.predict("pool").tolist()

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['load']
 
-# %% ../nbs/internals/belief/05_loading.ipynb #781917f3
+# %% ../nbs/internals/belief/05_loading.ipynb #8c6210ce
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 from .data.storage import stored_kind
 
-# %% ../nbs/internals/belief/05_loading.ipynb #772660b3
+# %% ../nbs/internals/belief/05_loading.ipynb #ffaaae85
 _ESTIMATORS = {
     "belief": "Belief",
     "classifier": "Classifier",
@@ -27,4 +28,9 @@ def load(path: str | Path, **options: Any) -> Any:
     if (kind := stored_kind(path)) not in _ESTIMATORS:
         cause = f"a {kind} file, and" if kind else "damaged, or is"
         raise ValueError(f"{path} is {cause} not a saved vlmuq model.")
-    return getattr(import_module("vlmuq"), _ESTIMATORS[kind]).load(path, **options)
+    opener = getattr(import_module("vlmuq"), _ESTIMATORS[kind]).load
+    try:
+        signature(opener).bind(path, **options)
+    except TypeError:
+        raise ValueError(f"{path} is a {kind}, and takes no {' or '.join(options)}.") from None
+    return opener(path, **options)

@@ -12,7 +12,7 @@ from typing import Any
 import vlmuq
 from .options import add_parameters, checked
 
-# %% ../../nbs/internals/commands/07_predict.ipynb #f223e4f5
+# %% ../../nbs/internals/commands/07_predict.ipynb #e524ec1b
 JOB = "label images with any saved model, and mark those that need a person"
 
 
@@ -21,6 +21,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("model", help="a file of `vlmuq train`, of `--save-model`, or of an estimator's `save`")
     add("images", help="a folder, at any depth; or one image")
     add("-o", "--output", default="predictions.csv", help="(default: predictions.csv)")
+    add("--encoder", help="its CLIP, if that is a folder")
     add_parameters(parser, ("device",))
 
 

@@ -27,7 +27,7 @@ from ..data.survey import Surveyed, survey
 from ..function_space.prior_mean import familiarity
 from .context import belief_context
 
-# %% ../../nbs/internals/small_model/02_lesson.ipynb #65989c6d
+# %% ../../nbs/internals/small_model/02_lesson.ipynb #bcf233e3
 MOST_UNLABELLED, MOST_BYTES, FEWEST_LABELS = 30_000, 4 * 2**30, 10
 
 
@@ -55,7 +55,7 @@ class Lesson(NamedTuple):
     @classmethod
     def load(cls, path: Path) -> Lesson:
         tensors, header = load_tensors(path, kind="lesson", version=1)
-        fields = header | {name: tensor.numpy() for name, tensor in tensors.items()}
+        fields: dict[str, Any] = header | {name: tensor.numpy() for name, tensor in tensors.items()}
         own = {k.removeprefix("context."): v for k, v in fields.items() if "." in k}
         fields["context"] = ContextSet(**own, provenance=header["context"])
         fields["reading"] = stored_reading(header)
@@ -113,7 +113,7 @@ def _check_enough(labels: Sequence[Any], classes: Sequence[Any]) -> None:
             f"{len(labels):,}. Twenty of each class is a good start."
         )
 
-# %% ../../nbs/internals/small_model/02_lesson.ipynb #c4c754f3
+# %% ../../nbs/internals/small_model/02_lesson.ipynb #930a8024
 def _drawn(keys: Sequence[str], most: int, seed: int) -> list[str]:
     "The same ones, in whatever order they came."
     return [*np.random.default_rng(seed).permutation(sorted(keys))[:most].tolist()]
@@ -133,7 +133,7 @@ def prepare_lesson(
     belief = clone(belief or Belief())
     found, classes = _labelled(images, labels, belief.class_names)
     place = {name: number for number, name in enumerate(classes)}
-    given = _labelled(*validation, classes)[0] if validation else {}
+    given = _labelled(validation[0], validation[1], classes)[0] if validation else {}
     held = [key for key, (_, label) in given.items() if label in place]
     named = [key for key in sorted(found) if found[key][1] in place and key not in given]
     _check_enough([found[key][1] for key in named], classes)
@@ -166,13 +166,13 @@ def prepare_lesson(
     context.familiarity[: len(strays)] = 0
     context.provenance["unlabelled"] = len(free)
 
-    known, shape = belief.knowledge_, context.images.shape[2:]
+    known, channels = belief.knowledge_, context.images.shape[3]
     seen = known.see(pictures(*held, *spared))
     believed = known.posterior.logits(seen).softmax(1).float()
     chances = (believed * familiarity(known.learner, seen)[:, None]).numpy()
     chances[: len(held)] = places_of(held)[:, None] == np.arange(len(classes))
     taught, checks = (
-        to_pixels(pictures(*keys), *shape, known.embedder.reading)
+        to_pixels(pictures(*keys), image_size, channels, known.embedder.reading)
         for keys in (named, held + spared)
     )
     accuracy = float(np.mean(believed[: len(held)].argmax(1).numpy() == places_of(held)))

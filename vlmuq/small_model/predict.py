@@ -69,7 +69,7 @@ def _of_any(model: Any, images: Sequence[Path]) -> _Columns:
 # By what a model can do: importing every kind of model would take longer than one prediction.
 _READERS = {"sample_logits": _of_classifier, "knowledge_": _of_belief, "risk": _of_second_opinion}
 
-# %% ../../nbs/internals/small_model/06_predict.ipynb #25401ba0
+# %% ../../nbs/internals/small_model/06_predict.ipynb #42b4b233
 def _fault_of(image: Path) -> str:
     try:
         read_image(image, 64)
@@ -114,8 +114,8 @@ def predict_folder(
     found, others = list_files(place) if place.is_dir() else ([place] * place.is_file(), [])
     if not found:
         raise ValueError(f"{place} is not a folder with images in it, nor an image.")
-    if output := output and Path(output).expanduser():
-        check_output(output, ".csv", lambda path: has_column(path, "doubt"))
+    if table := Path(output).expanduser() if output else None:
+        check_output(table, ".csv", lambda path: has_column(path, "doubt"))
     home, answers = place if place.is_dir() else place.parent, dict[str, Answer]()
     files = {file.relative_to(home).as_posix(): file for file in found}
     looks = dict(zip(files, survey(found), strict=True))
@@ -130,8 +130,8 @@ def predict_folder(
         elif note := look.note(_reading_of(model)):
             answers[name] = answers[name]._replace(review=True, note=note)
     rows = [answers[name] for name in files]
-    if output:
-        replace_table(output, Answer._fields, map(_cells, rows))
+    if table:
+        replace_table(table, Answer._fields, map(_cells, rows))
     return Predicted(rows, _summary(rows) + [passed_over(others)] * bool(others))
 
 

@@ -57,7 +57,7 @@ def is_fast(network: str, fast: bool | None, device: str) -> bool:
         return device != "cpu" and fast is not False
     return precision_for(fast, device) != "float32"
 
-# %% ../../nbs/internals/small_model/03_teaching.ipynb #7acf2f5f
+# %% ../../nbs/internals/small_model/03_teaching.ipynb #6a5e9a2a
 def teach(lesson: Lesson, model: Classifier, checkpoints: Path, label: str = "") -> Classifier:
     "Fit `model`, resuming if it was stopped, and set its threshold."
     assert isinstance(model.method, Method) and model.protocol
@@ -70,7 +70,10 @@ def teach(lesson: Lesson, model: Classifier, checkpoints: Path, label: str = "")
     model.fit(lesson.images, classes[lesson.labels], validation, checkpoint, label)
     probabilities = model.predict_proba(lesson.checks)
     right = np.take_along_axis(lesson.chances, probabilities.argmax(1)[:, None], 1)[:, 0]
-    model.threshold_, model.reading_ = review_threshold(probabilities.max(1), right), lesson.reading
+    model.threshold_, model.reading_ = (
+        review_threshold(probabilities.max(1), right.astype(float)),
+        lesson.reading,
+    )
     checkpoint.unlink()
     return model
 

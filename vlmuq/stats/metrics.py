@@ -115,7 +115,7 @@ def aurc(risk: ArrayLike, bad: ArrayLike) -> float:
     accepted = np.arange(1, goods[-1] + bads[-1] + 1)
     return float(np.mean(np.interp(accepted, goods + bads, bads) / accepted))
 
-# %% ../../nbs/internals/stats/01_metrics.ipynb #fe448a80
+# %% ../../nbs/internals/stats/01_metrics.ipynb #fd700077
 UNFITTED_THRESHOLD = 0.95  # with nothing to check on, each answer must meet the limit alone
 
 
@@ -125,7 +125,7 @@ def review_threshold(confidence: Floats, right: Floats, max_error: float = 0.05)
         return UNFITTED_THRESHOLD
     order = np.argsort(-confidence)
     errors = (np.cumsum(1 - right[order]) + 1) / np.arange(2, len(order) + 2)
-    accepted = np.flatnonzero(errors <= max_error).max(initial=-1) + 1
+    accepted = int(np.flatnonzero(errors <= max_error).max(initial=-1)) + 1
     # Nothing is known of answers less confident than any that was checked.
     first_refused = confidence[order[min(accepted, len(order) - 1)]] if accepted else 1
     return float(max(first_refused, 0.5))

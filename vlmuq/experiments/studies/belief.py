@@ -126,7 +126,7 @@ class _Material(Study):
             self._taught[0].save(path)
         return Lesson.load(path)
 
-# %% ../../../nbs/internals/experiments/studies/18_belief.ipynb #4e4cee3d
+# %% ../../../nbs/internals/experiments/studies/18_belief.ipynb #e25ea92c
 def _measures(logits: Tensor, labels: Any, ood: Mapping[str, Tensor], best: bool) -> list[Measure]:
     "`auroc` is the energy's. With `best`, it is the better of that and the top probability's."
     scored = logits.softmax(-1).mean(0).numpy(), labels
@@ -214,7 +214,7 @@ class BeliefStudy(_Material):
                 Measure("error_of_accepted", "", float(wrong.sum() / max(len(wrong), 1))),
             ]
         few = at_most(test, 2000)
-        pixels = to_pixels(few.images, *self.lesson.images.shape[2:], WHOLE)
+        pixels = to_pixels(few.images, self.side, self.lesson.images.shape[3], WHOLE)
         for kind in ("contrast", "brightness"):
             damaged = logits(corrupt(pixels, kind, 5)).softmax(-1).mean(0).numpy()
             measures += [Measure("accuracy", f"{kind}5", accuracy(damaged, self._places(few)))]

@@ -24,7 +24,7 @@ from ...function_space.prior_mean import BeliefPenalty, BeliefPrior, familiarity
 from ...small_model.context import main_directions
 from ...small_model.lesson import Lesson
 
-# %% ../../../nbs/internals/experiments/studies/17_belief_rivals.ipynb #1f320d28
+# %% ../../../nbs/internals/experiments/studies/17_belief_rivals.ipynb #63b626b1
 class _Exposure(OutlierExposure):
     stochastic: ClassVar[bool] = False
 
@@ -32,7 +32,7 @@ class _Exposure(OutlierExposure):
 class _Imitation(BeliefPenalty):
     def __init__(self, context: ContextSet) -> None:
         super().__init__(context)
-        self.mean = torch.tensor(context.logits).softmax(1)
+        self.mean.copy_(torch.tensor(context.logits).softmax(1))
 
     def forward(self, logits: Tensor, rows: Tensor) -> Tensor:
         return F.cross_entropy(logits.float(), self.mean[rows])
