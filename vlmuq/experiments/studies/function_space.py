@@ -73,7 +73,7 @@ class FunctionSpaceStudy(SearchingStudy):
         asked = DEFAULT_OOD.get(name, ()) if self.parameters.ood is None else self.parameters.ood
         other_sets = set(map(dataset_name, asked)) ^ set(record.inputs["ood"])
         is_other = record.inputs.get("fast", False) != bool(self.parameters.fast)
-        return -2 * len(other_sets) - is_other
+        return -2 * len(other_sets) - int(is_other)
 
     def _run_inputs(self, method: str) -> dict[str, Any]:
         return self._training_inputs(method) | {

@@ -1,0 +1,6 @@
+# Every rival and ablation, on a fifth of the images. Seeds 1 and 2 are stored for belief alone.
+study: belief
+dataset: cifar10
+budget: quick
+fast: auto
+out_dir: figures
