@@ -59,6 +59,7 @@ export: $(READY)
 	$(BIN)/ruff format nbs
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
+	$(BIN)/python -m docs.headlines
 	$(BIN)/python docs/finish.py
 	$(BIN)/python -m docs.reference
 
@@ -78,6 +79,8 @@ docs: $(READY)
 
 figures: $(READY)
 	$(BIN)/vlmuq figures params
+	$(BIN)/python -m docs.headlines
+	$(BIN)/python docs/finish.py
 
 reproduce: $(READY)
 	mkdir -p runs

@@ -10,6 +10,7 @@ import pytest
 from fastcore.nbio import read_nb
 from nbdev.processors import FilterDefaults
 
+from docs.headlines import FRONT_PAGE, front_page
 from docs.pages import NOTEBOOKS, notebooks, prose
 
 ROOT = NOTEBOOKS.parent
@@ -22,6 +23,10 @@ def links():
         words = re.sub(r"(?s)```.*?```|\$\$.*?\$\$", "", text)
         for mark, label, target in re.findall(r"(!?)\[([^\[\]]*)\]\(([^)\s]+)\)", words):
             yield page, bool(mark), label, target
+
+
+def test_the_headlines_are_the_stored_results():
+    assert front_page() == FRONT_PAGE.read_text("utf-8"), "Run `make export`."
 
 
 def test_every_link_leads_somewhere():
