@@ -113,3 +113,9 @@ def test_a_killed_command_resumes(tiny_clip, tmp_path):
     stored = len(ClipEncoder(str(tiny_clip)).image_cache.known())
     assert 0 < stored < 3000
     assert f" {3000 - stored:,} were" in encode_folder(tmp_path, str(tiny_clip), None)[0]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_a_gpu_that_is_not_here(folder, tiny_clip):
+    with pytest.raises(ValueError, match="no device cuda"):
+        encode_folder(folder, str(tiny_clip), None, device="cuda")

@@ -269,3 +269,8 @@ def test_very_many_embeddings_are_held_in_float16(demo, monkeypatch):
     assert torch.equal(encoded.unit([3, 0, 2]), expected)
     monkeypatch.setattr(together, "_MOST_IN_FLOAT32", 2)
     assert torch.equal(encoded.unit([3, 0, 2]), expected.half())
+
+
+def test_torch_held_to_avx2_gets_float32(monkeypatch):
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "avx2")
+    assert precision.precision_for(None, "cpu", bears_int8=True) == "float32"

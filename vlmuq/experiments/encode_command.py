@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['encode_folder']
 
-# %% ../../nbs/internals/experiments/04_encode_command.ipynb #374087da
+# %% ../../nbs/internals/experiments/04_encode_command.ipynb #bcdd99cb
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..belief.embedder import SECOND_SIDE
-from ..data.devices import best_device
+from ..data.devices import best_device, present_device
 from ..data.images import WHOLE, Reading, list_files, passed_over
 from ..data.storage import cache_dir, digest
 from ..data.survey import Surveyed
@@ -60,7 +60,7 @@ class _Shard(NamedTuple):
             )
         return fill_caches(encoders, self.files, self.found, self.reading)
 
-# %% ../../nbs/internals/experiments/04_encode_command.ipynb #6c9bd21d
+# %% ../../nbs/internals/experiments/04_encode_command.ipynb #02096b17
 def _unreadable(problems: dict[int, str], files: Sequence[Path]) -> list[str]:
     first = [f"{files[row]}: {why}" for row, why in sorted(problems.items())[:3]]
     return [f"{len(problems):,} unreadable, such as {'; '.join(first)}."] * bool(problems)
@@ -91,7 +91,7 @@ def encode_folder(
     reading = WHOLE.fitted(image.look for image in found)
     new = uncached(encoders, found, reading)
     if cluster == "local":  # a process alone loads its models once
-        count = len(local_devices(device, workers))
+        count = len(local_devices(present_device(device), workers))
         shard_size = min(shard_size if count > 1 else len(files), -(-len(new) // count)) or 1
     shared = choice, [e.fingerprint for e in encoders], cache_dir().absolute(), reading
     jobs = {
