@@ -22,6 +22,7 @@ FOLDER = NOTEBOOKS / "reference"
 ALSO_PUBLIC = """
 from vlmuq.data.context_set import ContextSet
 from vlmuq.experiments.run import redraw
+from vlmuq.review.folder import Review
 from vlmuq.small_model.onnx import save_onnx
 from vlmuq.small_model.teaching import train
 from vlmuq.triage.folder import triage_folder

@@ -179,7 +179,7 @@ class BeliefStudy(_Material):
         logits = known.posterior.logits(known.see(test.images))[None]
         inside = all_scores(mean(test))["energy"]
         return _measures(logits, self._places(test), {}, False) + [
-            Measure("auroc", name, ood_auroc(inside, all_scores(mean(at_most(s, 1000)))["energy"]))
+            Measure("auroc", name, ood_auroc(inside, all_scores(mean(at_most(s, 200)))["energy"]))
             for name, s in self.ood.items()
         ]
 
@@ -243,7 +243,8 @@ class BeliefStudy(_Material):
             f"{made['general']:,} each of recombined and general ones, judged by "
             f"{made['encoder']} in {made['precision']}.",
             f"Scored: {', '.join(f'{n:,} {name}' for name, n in scored)}; by `encoders`, at most "
-            "1,000 of each. `auroc` is the energy's; a rival gets its better score, in hindsight.",
+            "1,000 test images and 200 of each other set.",
+            "`auroc` is the energy's. A rival gets its better score, in hindsight.",
             "Seeds: "
             + ", ".join(f"{m} {sum(r.method == m for r in records)}" for m in first)
             + ". They share one draw of labels. ± is the sd over seeds.",
