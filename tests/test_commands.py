@@ -2,10 +2,12 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from importlib.metadata import metadata
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -51,8 +53,15 @@ def miniature(tmp_path, monkeypatch, demo, tiny_clip, tiny_second):
             parents=True, exist_ok=True
         )
         Image.fromarray(image).save(folder / f"{n}.png")
+    for name, like in [("labelled", "photos"), ("new_photos", "other_photos")]:
+        shutil.copytree(tmp_path / like, tmp_path / name)
     for name in ("nbs", "params"):
         (tmp_path / name).symlink_to(ROOT / name)
+    # `vlmuq review` serves until its user presses Ctrl+C.
+    monkeypatch.setattr(
+        "vlmuq.commands.review.time", Mock(**{"sleep.side_effect": KeyboardInterrupt})
+    )
+    monkeypatch.setattr("vlmuq.commands.review.signal", Mock())
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("VLMUQ_DATA", str(tmp_path))
     return {"encoder": str(tiny_clip), "budget": "quick", "out_dir": "out", "device": "cpu"}
@@ -60,8 +69,11 @@ def miniature(tmp_path, monkeypatch, demo, tiny_clip, tiny_second):
 
 def shrunk(words, options):
     """The options that make this command take a moment."""
+    if words[:2] == ["vlmuq", "predict"]:
+        return {}
     if words[0] == "vlmuq" and words[1] != "run":
-        small = {"encoder": options["encoder"], "epochs": "1"}
+        small = {"encoder": options["encoder"], "epochs": "1", "port": "0", "network": "compact"}
+        small |= {"image-size": "16"} if words[1] == "train" else {}
         return {name: value for name, value in small.items() if f"--{name}" in flags_of(words[1])}
     if "calibration" in words:  # the shipped factors fit only the real CLIP
         return options | {"methods": "clip,transductive"}
@@ -82,20 +94,25 @@ def execute(line, options):
     match words:
         case ["make", *_]:
             subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
-        case [".", ".venv/bin/activate"]:
+        case [".", ".venv/bin/activate"] | ["ssh", "-L", _, "HOST"]:
             pass
         case ["pip", "install", what]:  # test_package.py installs for real
             extras = metadata("vlmuq").get_all("Provides-Extra")
             assert what in [".", *(f".[{extra}]" for extra in extras)]
         case ["vlmuq", command, *_]:
             added = [f"--{name}={value}" for name, value in shrunk(words, options).items()]
-            assert main(words[1:] + added + ["-n", "40"] * (command == "context")) == 0
+            added += {"context": ["-n", "40"], "review": ["--no-browser"]}.get(command, [])
+            assert main(words[1:] + added) == 0
         case _:
             pytest.fail(f"No test runs `{line}`.")
 
 
 @pytest.mark.parametrize("lines", shell_blocks("*", "guide/*"))
 def test_the_commands_of_the_manual_run(lines, miniature):
+    if "--labels suspects.csv" in lines[0]:
+        execute("vlmuq check photos -o suspects.csv", miniature)
+    elif "job.csv" in lines[0] + lines[-1] and "--classes" not in "".join(lines):
+        execute("vlmuq triage photos --classes cat,dog -o job.csv", miniature)
     for line in lines:
         execute(line, miniature)
 
