@@ -5,7 +5,15 @@ import argparse
 import statistics
 from fnmatch import fnmatchcase
 
-from benchmarks import checking, commands, encoding, failure, interfaces, laplace, training
+from benchmarks import (
+    checking,
+    commands,
+    encoding,
+    failure,
+    interfaces,
+    laplace,
+    training,
+)
 from benchmarks.case import FIGURES, SUFFIX, Case, hardware, in_fresh_process, store_row
 
 CASES = {
