@@ -28,8 +28,8 @@ from vlmuq.stats.metrics import Floats, auroc
 from vlmuq.stats.pooling import odds_against
 
 RESULTS = Path(__file__).parents[1] / "figures" / "adaptation.csv"
-SETS = {"cifar10": (1000, 32), "eurosat": (600, 64)}  # the images in a stream, and their side
-LABELS, MEMORY = 3000, 300
+SETS = {"cifar10": ("train", 1000, 32), "eurosat": ("all", 600, 64)}  # a stream's length and side
+LABELS, MEMORY = 2000, 300
 
 
 @dataclass(eq=False)
@@ -92,10 +92,9 @@ RULES: dict[str, dict[str, Any]] = {
 
 
 def gate_and_streams(name: str, clip: ClipEncoder) -> tuple[EvidenceGate, dict[str, Cases]]:
-    dataset, (length, side) = load_dataset(name), SETS[name]
-    splits = dataset.splits
-    whole = shuffled(at_most(splits["train"] if "train" in splits else splits["all"], 10_000), 0)
-    test, train = whole.take(slice(length)), whole.take(slice(length, length + LABELS))
+    dataset, (split, length, side) = load_dataset(name), SETS[name]
+    whole = shuffled(at_most(dataset.splits[split], LABELS + length), 0)
+    test, train = whole.take(slice(length)), whole.take(slice(length, None))
     texts = clip.encode_texts(prompts(dataset.class_names)).embeddings
     pixels, labels = test.resized(side, 3).images, torch.from_numpy(test.labels)
     kinds = {"clean": test.images, "noise": corrupt(pixels, "noise"), "sketch": sketch(pixels)}

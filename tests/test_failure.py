@@ -223,3 +223,8 @@ def test_a_stream_saved_in_the_middle_of_a_batch_goes_on_as_it_would_have(gate, 
     stream.save(tmp_path / "stream")
     more = TEST.take(slice(50, 200))
     np.testing.assert_array_equal(Stream.load(tmp_path / "stream").risk(more), stream.risk(more))
+
+
+def test_labels_can_be_kept_to_the_first_images(study):
+    (record,) = run(**study, methods="ts_mcm", first=40).records
+    assert record.details["labels"] == 40 and record.setting.variant.endswith("first=40")

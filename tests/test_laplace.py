@@ -304,3 +304,29 @@ def test_a_set_without_class_names_is_not_prompted_with_numbers(study):
     np.savez(study["dataset"], test_images=IMAGES, test_labels=np.arange(120) % 2)
     with pytest.raises(ValueError, match="no class_names"):
         run(study="calibration", **study)
+
+
+def test_the_pairs_study_softens_a_sharpened_clip(study, tmp_path):
+    (folder := tmp_path / "pairs").mkdir()
+    for index, (image, _) in enumerate(PAIRS):
+        Image.fromarray(image).save(folder / f"{index}.png")
+    rows = [f"{index}.png,{caption}" for index, (_, caption) in enumerate(PAIRS)]
+    asked = study | {"study": "pairs", "captions": str(folder), "factors": None}
+    with pytest.raises(ValueError, match=r"no folder with a captions\.csv"):
+        run(**asked)
+    (folder / "captions.csv").write_text("\n".join(["image,caption", *rows]))
+    clip, sharp = (
+        {
+            (record.method, measure.variant): measure.value
+            for record in run(**asked, sharpness=sharpness).records
+            for measure in record.measures
+            if measure.metric == "nll"
+        }
+        for sharpness in (1, 8)
+    )
+    assert sharp["bayesvlm", "pairs=30 count=10"] < sharp["clip", ""]
+    # One temperature undoes any sharpening.
+    assert sharp["clip", ""] > clip["clip", ""] + 0.01
+    assert sharp["temperature", "pairs=30"] == pytest.approx(
+        clip["temperature", "pairs=30"], abs=0.01
+    )

@@ -80,6 +80,7 @@ class Parameters(BaseModel):
         description="standard, shift, adaptation, multi_label, ood, ablation, share or components",
     )
     labels: int | None = Field(None, ge=2, description="the most labels to use")
+    first: int | None = Field(None, ge=2, description="take labels from the first N images")
     images: int | None = Field(None, ge=10, description="the most images to score")
     no_class: str | None = Field(None, description="a class whose images are of no class")
     fast: bool | Literal["auto"] = Field(

@@ -72,7 +72,7 @@ _GATES = {
 def _sample(split: Split, most: int | None) -> Split:
     return shuffled(split, 0).take(slice(most))
 
-# %% ../../../nbs/internals/experiments/studies/10_failure.ipynb #c342cb03
+# %% ../../../nbs/internals/experiments/studies/10_failure.ipynb #087341e1
 class FailureStudy(ZeroShotStudy):
     "The study `failure`."
 
@@ -80,7 +80,7 @@ class FailureStudy(ZeroShotStudy):
         "second_opinion": 2,
         "second_opinion_dino": 2,
     }
-    options = ("encoder", "second", "factors", "scenario", "labels", "images")
+    options = ("encoder", "second", "factors", "scenario", "first", "labels", "images")
     also_uses = ("ood", "fast")
 
     def __init__(self, parameters: Parameters) -> None:
@@ -130,6 +130,13 @@ class FailureStudy(ZeroShotStudy):
         return read_captioned(
             locate(self.parameters.dataset)(), dataset_name(self.parameters.dataset)
         )
+
+    @cached_property
+    def train(self) -> Split | None:
+        whole, first = super().train, self.parameters.first
+        if first and whole is None:
+            raise ValueError("The parameter first needs a data set with a training split.")
+        return whole and whole.take(slice(first))
 
     def sample(self, split: Split, most: int | None) -> Split:
         return (_sample if self.captioned else at_most)(split, most)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['plot_pairs', 'PairsStudy']
 
-# %% ../../../nbs/internals/experiments/studies/07_pairs.ipynb #90ce9558
+# %% ../../../nbs/internals/experiments/studies/07_pairs.ipynb #1f3fdaa7
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ from ...encoders.prompts import prompts, zero_shot_logits
 from ..runs.parameters import Parameters
 from ..runs.records import Measure, Record
 from ..runs.tables import bullets, markdown_table, tidy
-from .zero_shot import ZeroShotStudy
+from .zero_shot import ZeroShotStudy, in_precision
 from ...laplace.factor_files import AUTHORS_COUNT, AUTHORS_PAIRS
 from ...laplace.fitting import fit_posterior, make_blocks
 from ...laplace.probcosine import probit_predictive
@@ -142,7 +142,7 @@ class _Paired(ZeroShotStudy):
         ]
         return fit_weights([torch.cat(logits)], torch.arange(asked).repeat(len(whole)))[0]
 
-# %% ../../../nbs/internals/experiments/studies/07_pairs.ipynb #4e73b00a
+# %% ../../../nbs/internals/experiments/studies/07_pairs.ipynb #2f278349
 class PairsStudy(_Paired):
     "The study `pairs`."
 
@@ -182,7 +182,7 @@ class PairsStudy(_Paired):
                 measures += self._scores((weight * z).softmax(1), f"pairs={len(pairs)}")
                 temperatures.append(round(1 / max(weight, 1e-6), 3))
         excess = float(z.softmax(1).amax(1).mean()) - accuracy(z.softmax(1), self.scored.labels)
-        details = {"images": len(z), "pairs": len(self.pairs), "fast": self.encoder.fast}
+        details = {"images": len(z), "pairs": len(self.pairs)}
         return measures, details | {"temperatures": temperatures, "excess": round(excess, 4)}
 
     def draw(self, records: Sequence[Record]) -> tuple[str, list[Path]]:
@@ -200,7 +200,7 @@ class PairsStudy(_Paired):
         ]
         seeds = ", ".join(map(str, sorted({record.seed for record in records})))
         notes = [
-            f"{records[0].inputs['encoder']}{' in bfloat16' * details['fast']}, on "
+            f"{records[0].inputs['encoder']}{in_precision(details)}, on "
             f"{details['images']:,} images. Seeds {seeds}. Plain CLIP's mean confidence less its "
             f"accuracy is {details['excess']:+.3f}.",
             f"All {details['pairs']:,} pairs of {dataset_name(self.own['captions'])}, and the "
