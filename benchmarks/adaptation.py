@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -39,6 +40,7 @@ class Trial(Stream):
     memory: float | None = MEMORY
     shares: Literal["none", "mixture", "clip", "pooled", "labels"] = "pooled"
     least_confidence: float = 0.0  # of CLIP, in an image that teaches
+    must_agree: bool = False  # an image teaches only if the mixture and CLIP name one class
     fixed_strangeness: bool = False  # from the trained mixture, so that only ambiguity adapts
     restandardise: bool = False  # by the stream's own running mean and variance
     disagreement: bool = False  # the risk is the pooled odds against CLIP's guess, with no head
@@ -70,7 +72,22 @@ class Trial(Stream):
         truth = cases.known_truth.double().log()
         logits = {"clip": cases.logits, "pooled": pooled, "labels": truth}.get(self.shares, f)
         teaches = (cases.probabilities.amax(1) >= self.least_confidence) & (self.shares != "none")
+        teaches &= (f.argmax(1) == cases.guess) | (not self.must_agree)
         return risk, torch.cat([cases.images, logits.softmax(1)], 1)[teaches]
+
+
+def recentred(gate: EvidenceGate, cases: Cases, fixed_strangeness: bool) -> Floats:
+    """The mixture keeps its shape, and moves as a whole by the running mean of what it misses."""
+    mixture, offset, risks = gate.mixture_, torch.zeros(cases.images.shape[1]), []
+    for batch in map(cases.take, torch.arange(len(cases)).split(32)):
+        f = mixture.discriminants(batch.images - offset)
+        evidence = gate.evidence(f, batch)
+        if fixed_strangeness:
+            evidence[:, 0] = gate.evidence(mixture.discriminants(batch.images), batch)[:, 0]
+        risks.append(gate.risk_given(batch, evidence))
+        missed = (batch.images - f.softmax(1) @ mixture.means).mean(0).float()
+        offset = offset.lerp(missed, -math.expm1(-len(batch) / MEMORY))
+    return np.concatenate(risks)
 
 
 RULES: dict[str, dict[str, Any]] = {
@@ -83,6 +100,8 @@ RULES: dict[str, dict[str, Any]] = {
         "least_confidence": 0.7,
         "fixed_strangeness": True,
     },
+    "confident CLIP's shares": {"shares": "clip", "least_confidence": 0.7},
+    "confident and agreeing": {"shares": "clip", "least_confidence": 0.7, "must_agree": True},
     "only restandardised": {"shares": "none", "restandardise": True},
     "true labels": {"shares": "labels"},
     "true labels, fixed strangeness": {"shares": "labels", "fixed_strangeness": True},
@@ -113,6 +132,8 @@ def main() -> None:
         for kind, cases in streams.items():
             risks = {"held still": gate.risk(cases), "guarded": Stream(gate).risk(cases)}
             risks |= {rule: Trial(gate, **own).risk(cases) for rule, own in RULES.items()}
+            risks["recentred"] = recentred(gate, cases, False)
+            risks["recentred, fixed strangeness"] = recentred(gate, cases, True)
             rows += [(name, kind, rule, auroc(risk, cases.wrong)) for rule, risk in risks.items()]
     found = pd.DataFrame(rows, columns=["dataset", "stream", "rule", "auroc"]).round(4)
     write_text(RESULTS, found.to_csv(index=False, lineterminator="\n"))
