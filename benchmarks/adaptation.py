@@ -40,7 +40,6 @@ class Trial(Stream):
     memory: float | None = MEMORY
     shares: Literal["none", "mixture", "clip", "pooled", "labels"] = "pooled"
     least_confidence: float = 0.0  # of CLIP, in an image that teaches
-    must_agree: bool = False  # an image teaches only if the mixture and CLIP name one class
     fixed_strangeness: bool = False  # from the trained mixture, so that only ambiguity adapts
     restandardise: bool = False  # by the stream's own running mean and variance
     disagreement: bool = False  # the risk is the pooled odds against CLIP's guess, with no head
@@ -72,7 +71,6 @@ class Trial(Stream):
         truth = cases.known_truth.double().log()
         logits = {"clip": cases.logits, "pooled": pooled, "labels": truth}.get(self.shares, f)
         teaches = (cases.probabilities.amax(1) >= self.least_confidence) & (self.shares != "none")
-        teaches &= (f.argmax(1) == cases.guess) | (not self.must_agree)
         return risk, torch.cat([cases.images, logits.softmax(1)], 1)[teaches]
 
 
@@ -91,7 +89,7 @@ def recentred(gate: EvidenceGate, cases: Cases, fixed_strangeness: bool) -> Floa
 
 
 RULES: dict[str, dict[str, Any]] = {
-    "unguarded": {"shares": "mixture", "anchor": 0},
+    "the paper's, unguarded": {"shares": "mixture", "anchor": 0},
     "CLIP's shares": {"shares": "clip"},
     "pooled shares": {},
     "pooled shares, fixed strangeness": {"fixed_strangeness": True},
@@ -101,7 +99,6 @@ RULES: dict[str, dict[str, Any]] = {
         "fixed_strangeness": True,
     },
     "confident CLIP's shares": {"shares": "clip", "least_confidence": 0.7},
-    "confident and agreeing": {"shares": "clip", "least_confidence": 0.7, "must_agree": True},
     "only restandardised": {"shares": "none", "restandardise": True},
     "true labels": {"shares": "labels"},
     "true labels, fixed strangeness": {"shares": "labels", "fixed_strangeness": True},
@@ -130,7 +127,12 @@ def main() -> None:
     for name in SETS:
         gate, streams = gate_and_streams(name, clip)
         for kind, cases in streams.items():
-            risks = {"held still": gate.risk(cases), "guarded": Stream(gate).risk(cases)}
+            risks = {
+                "held still": gate.risk(cases),
+                "the paper's, guarded": Stream(gate, confidence=0).risk(cases),
+                "confident and agreeing": Stream(gate).risk(cases),
+                "confident at 0.7 and agreeing": Stream(gate, confidence=0.7).risk(cases),
+            }
             risks |= {rule: Trial(gate, **own).risk(cases) for rule, own in RULES.items()}
             risks["recentred"] = recentred(gate, cases, False)
             risks["recentred, fixed strangeness"] = recentred(gate, cases, True)

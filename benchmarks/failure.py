@@ -73,7 +73,7 @@ def our_em() -> float:
 def one_at_a_time(refresh_every: int, count: int) -> float:
     data = cases(STREAMED).without_second()
     gate = EvidenceGate(blend=(0.1, 1), effort=Effort((1e-3,), steps=40, jitter=0)).fit(data)
-    stream, start = Stream(gate, refresh_every), time.perf_counter()
+    stream, start = Stream(gate, refresh_every, confidence=0), time.perf_counter()
     for row in range(count):
         stream.risk(Cases(data.images[row : row + 1], data.texts))
     return (time.perf_counter() - start) / count * 1000

@@ -1,8 +1,11 @@
-# The second opinion's rivals, with its encoders and labels. They join the table of failure_cifar10.yaml.
+# The second opinion and its rivals, on the same encoders, labels and images.
 study: failure
 dataset: cifar10
 budget: standard
 seeds: 1
-fast: true
-methods: probe,vilu_dino,dda_static_dino,probe_dino
+fast: auto
+first: 20000
+labels: 20000
+images: 5000
+methods: second_opinion_dino,probe_dino,second_opinion,probe,mcm,vilu_dino,dda_static_dino,vilu,dda_static
 out_dir: figures

@@ -228,3 +228,12 @@ def test_a_stream_saved_in_the_middle_of_a_batch_goes_on_as_it_would_have(gate, 
 def test_labels_can_be_kept_to_the_first_images(study):
     (record,) = run(**study, methods="ts_mcm", first=40).records
     assert record.details["labels"] == 40 and record.setting.variant.endswith("first=40")
+
+
+def test_a_stream_learns_only_where_clip_is_sure_and_the_mixture_agrees(gate):
+    sure = TEST.probabilities.amax(1) >= 0.9
+    agreed = gate.mixture_.discriminants(gate.seen(TEST)).argmax(1) == TEST.guess
+    assert (sure & ~agreed).any()
+    for rows, learns in ((~(sure & agreed), False), (sure & agreed, True)):
+        (stream := Stream(gate, batch_size=8)).risk(TEST.take(rows))
+        assert torch.equal(stream.mixture.means, gate.mixture_.means) != learns

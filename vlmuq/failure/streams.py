@@ -20,7 +20,7 @@ from .evidence_gate import EvidenceGate, gate_from, gate_state
 from .mixture import Mixture, Moments, expectation_maximisation
 from ..stats.metrics import Floats
 
-# %% ../../nbs/6_failure/04_streams.ipynb #23918db1
+# %% ../../nbs/6_failure/04_streams.ipynb #3f6ac21c
 _ANCHOR, _OUTLIER = 0.5, 3.0
 
 
@@ -29,16 +29,19 @@ class _Following:
     gate: EvidenceGate
     batch_size: int = 32
     anchor: float = _ANCHOR
-    memory: float | None = None  # L; by default as many images as were labelled, and at least 2,000
+    memory: float | None = None  # L; 300, or by the paper's rule the labels, and at least 2,000
+    confidence: float = 0.9  # CLIP's, in a photo that teaches; 0 is the paper's rule
 
     def __post_init__(self) -> None:
         if not (
             self.batch_size >= 1
             and 0 <= self.anchor <= 1
+            and 0 <= self.confidence <= 1
             and (self.memory is None or self.memory > 0)
         ):
             raise ValueError(
-                "Expected a batch_size of at least 1, an anchor from 0 to 1, and a positive memory."
+                "Expected a batch_size of at least 1, an anchor and a confidence from 0 to 1, "
+                "and a positive memory."
             )
         self.mixture = self.gate.mixture_
         self._waiting, self._lessons = 0, list[Tensor]()  # since the last batch
@@ -55,16 +58,21 @@ class _Following:
         lessons, self._waiting, self._lessons = torch.cat(self._lessons), 0, []
         if len(lessons):
             x, responsibilities = lessons.tensor_split([self.mixture.means.shape[1]], dim=1)
-            share = -math.expm1(-len(x) / (self.memory or max(self.mixture.count, 2000)))
+            usual = 300 if self.confidence else max(self.mixture.count, 2000)
+            share = -math.expm1(-len(x) / (self.memory or usual))
             self._recent = self._recent.towards(Moments.of(x, responsibilities), share)
             self._refresh()
 
     def read(self, cases: Cases) -> tuple[Floats, Tensor]:
-        "The risks, and what to learn from: each typical embedding beside its responsibilities."
+        "The risks, and what to learn from: embeddings beside their responsibilities."
         f = self.mixture.discriminants(x := self.gate.seen(cases))
         evidence = self.gate.evidence(f, cases)
-        lessons = torch.cat([x, f.softmax(1)], 1)[evidence[:, 0] < _OUTLIER]
-        return self.gate.risk_given(cases, evidence), lessons
+        teaches = evidence[:, 0] < _OUTLIER
+        if self.confidence:
+            teaches = cases.probabilities.amax(1) >= self.confidence
+            if cases.offered is None:  # captions have no classes to agree on
+                teaches &= self.gate.stands_for_[f.argmax(1), cases.guess] > 0
+        return self.gate.risk_given(cases, evidence), torch.cat([x, f.softmax(1)], 1)[teaches]
 
     def risk(self, cases: Cases) -> Floats:
         risks, done = [np.empty(0)], 0
@@ -81,9 +89,9 @@ class _Following:
                 self._learn()
         return np.concatenate(risks)
 
-# %% ../../nbs/6_failure/04_streams.ipynb #248cd0fe
+# %% ../../nbs/6_failure/04_streams.ipynb #8a22fc34
 class Stream(_Following):
-    "The paper's Adaptation variant. Each call of `risk` goes on where the last one ended."
+    "A gate whose mixture follows the images. Each call of `risk` goes on where the last one ended."
 
     def save(self, path: str | Path) -> None:
         "Write the gate, the moving averages and the buffer."
@@ -91,13 +99,16 @@ class Stream(_Following):
         tensors |= {f"recent.{name}": moment for name, moment in self._recent._asdict().items()}
         tensors |= {"lessons": torch.cat(self._lessons)} if self._lessons else {}
         header |= {"stream": [self.batch_size, self.anchor, self.memory], "waiting": self._waiting}
+        header["confidence"] = self.confidence
         save_tensors(path, tensors, header, kind="stream", version=1)
 
     @classmethod
     def load(cls, path: str | Path) -> Stream:
         tensors, header = load_tensors(path, kind="stream", version=1)
         tensors = {name: t.clone() for name, t in tensors.items()}  # alignment decides the rounding
-        self = cls(gate_from(tensors, header), *header["stream"])
+        batch_size, anchor, memory = header["stream"]
+        confidence = header.get("confidence", 0)  # 0.3 had only the paper's rule
+        self = cls(gate_from(tensors, header), batch_size, anchor, memory, confidence)
         self._waiting, self._lessons = (
             header["waiting"],
             [tensors["lessons"]] if header["waiting"] else [],

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FailureStudy']
 
-# %% ../../../nbs/internals/experiments/studies/10_failure.ipynb #59fc2d49
+# %% ../../../nbs/internals/experiments/studies/10_failure.ipynb #d319c5e2
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -28,8 +28,8 @@ from ..runs.parameters import Parameters, unknown
 from ..runs.records import Measure, Record
 from ..runs.tables import bullets, markdown_table
 from vlmuq.experiments.studies.failure_methods import (
+    BY_NAME,
     LABEL_FREE,
-    LIKE_FOR_LIKE,
     METHODS,
     Probe,
     predictor_for,
@@ -72,7 +72,7 @@ _GATES = {
 def _sample(split: Split, most: int | None) -> Split:
     return shuffled(split, 0).take(slice(most))
 
-# %% ../../../nbs/internals/experiments/studies/10_failure.ipynb #087341e1
+# %% ../../../nbs/internals/experiments/studies/10_failure.ipynb #6531fb3e
 class FailureStudy(ZeroShotStudy):
     "The study `failure`."
 
@@ -102,7 +102,7 @@ class FailureStudy(ZeroShotStudy):
         if asked.methods or asked.scenario != "standard" or self.budget == "quick":
             return asked.methods or _GATES.get(asked.scenario, _USUAL)
         has_factors = asked.factors or asked.encoder == DEFAULT_ENCODER
-        left_out = LIKE_FOR_LIKE if has_factors else (*LIKE_FOR_LIKE, "bayesvlm")
+        left_out = BY_NAME if has_factors else (*BY_NAME, "bayesvlm")
         return [method for method in METHODS if method not in left_out]
 
     def fit_of(self, record: Record) -> int:
@@ -215,8 +215,9 @@ class FailureStudy(ZeroShotStudy):
         )
 
     def _fit(self, method: str, arm: Arm, seed: int) -> tuple[FailurePredictor, float]:
-        "The predictor and its processor seconds. The three variants of the gate share one fit."
-        key = "dda" if method in _GATES["components"] else method, id(arm.train), arm.gate
+        "The predictor and its processor seconds. The variants of the gate share one fit."
+        is_gate = method.startswith("dda") and not method.endswith("dino")
+        key = "dda" if is_gate else method, id(arm.train), arm.gate
         if key not in self._fitted:
             predictor, seconds = predictor_for(method, seed, dict(arm.gate)), 0.0
             if method not in LABEL_FREE:
@@ -246,6 +247,8 @@ class FailureStudy(ZeroShotStudy):
         if isinstance(predictor, EvidenceGate) and method == "dda_base":
             return risk_offline(predictor, cases)
         if isinstance(predictor, EvidenceGate) and method == "dda_adapt":
+            return Stream(predictor, arm.batch_size, confidence=0).risk(cases)
+        if isinstance(predictor, EvidenceGate) and method == "dda_confident":
             return Stream(predictor, arm.batch_size).risk(cases)
         return predictor.risk(cases)
 
