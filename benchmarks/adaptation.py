@@ -2,12 +2,14 @@
 
 The images are CIFAR-10's training split and EuroSAT. Each gate learns from clean images, and each
 stream is other images: clean, sorted by class, damaged, or clean until half-way and then noisy.
+Name sets to run only those; the stored rows of the others stay.
 """
 
 import math
+import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,8 +31,22 @@ from vlmuq.stats.metrics import Floats, auroc
 from vlmuq.stats.pooling import odds_against
 
 RESULTS = Path(__file__).parents[1] / "figures" / "adaptation.csv"
-SETS = {"cifar10": ("train", 1000, 32), "eurosat": ("all", 600, 64)}  # a stream's length and side
 LABELS, MEMORY = 2000, 300
+
+
+class Source(NamedTuple):
+    dataset: str
+    split: str
+    length: int  # of a stream
+    side: int  # at which images are damaged
+    first: int | None = None  # only these images of the split are drawn from
+
+
+SETS = {
+    "cifar10": Source("cifar10", "train", 1000, 32),
+    "eurosat": Source("eurosat", "all", 600, 64),
+    "cifar10_again": Source("cifar10", "train", 600, 32, first=3000),  # it chose no rule
+}
 
 
 @dataclass(eq=False)
@@ -107,9 +123,10 @@ RULES: dict[str, dict[str, Any]] = {
 }
 
 
-def gate_and_streams(name: str, clip: ClipEncoder) -> tuple[EvidenceGate, dict[str, Cases]]:
-    dataset, (split, length, side) = load_dataset(name), SETS[name]
-    whole = shuffled(at_most(dataset.splits[split], LABELS + length), 0)
+def gate_and_streams(source: Source, clip: ClipEncoder) -> tuple[EvidenceGate, dict[str, Cases]]:
+    name, split, length, side, first = source
+    dataset = load_dataset(name)
+    whole = shuffled(at_most(dataset.splits[split].take(slice(first)), LABELS + length), 0)
     test, train = whole.take(slice(length)), whole.take(slice(length, None))
     texts = clip.encode_texts(prompts(dataset.class_names)).embeddings
     pixels, labels = test.resized(side, 3).images, torch.from_numpy(test.labels)
@@ -122,10 +139,12 @@ def gate_and_streams(name: str, clip: ClipEncoder) -> tuple[EvidenceGate, dict[s
     return EvidenceGate().fit(Cases(labelled, texts, torch.from_numpy(train.labels))), streams
 
 
-def main() -> None:
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(SETS):
+        sys.exit(f"There is no set {min(unknown)}: choose among {', '.join(SETS)}.")
     clip, rows = ClipEncoder(device="cpu", fast=True, reading=CENTRE), []
-    for name in SETS:
-        gate, streams = gate_and_streams(name, clip)
+    for name in names:
+        gate, streams = gate_and_streams(SETS[name], clip)
         for kind, cases in streams.items():
             risks = {
                 "held still": gate.risk(cases),
@@ -138,8 +157,11 @@ def main() -> None:
             risks["recentred, fixed strangeness"] = recentred(gate, cases, True)
             rows += [(name, kind, rule, auroc(risk, cases.wrong)) for rule, risk in risks.items()]
     found = pd.DataFrame(rows, columns=["dataset", "stream", "rule", "auroc"]).round(4)
+    if RESULTS.exists():
+        stored = pd.read_csv(RESULTS)
+        found = pd.concat([stored[~stored["dataset"].isin(names)], found])
     write_text(RESULTS, found.to_csv(index=False, lineterminator="\n"))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or [*SETS])

@@ -59,9 +59,9 @@ def test_training_without_errors(kind):
         assert auroc(kind().fit(right).risk(TEST), TEST.wrong) > 0.6
 
 
-@pytest.mark.parametrize("batch_size", [1, 32])
+@pytest.mark.parametrize(("batch_size", "confidence"), [(1, 0.9), (32, 0)])
 @pytest.mark.parametrize("stream", ["sorted", "one class", "half outliers"])
-def test_untidy_streams_do_no_harm(gate, stream, batch_size):
+def test_untidy_streams_do_no_harm(gate, stream, batch_size, confidence):
     cases = {
         "sorted": TEST.take(TEST.labels.argsort(stable=True)),
         "one class": TEST.take(TEST.labels == TEST.labels[TEST.wrong].mode().values),
@@ -76,7 +76,7 @@ def test_untidy_streams_do_no_harm(gate, stream, batch_size):
         auroc(risk[counted], cases.wrong.numpy()[counted])
         for risk in (
             gate.risk(cases),
-            Stream(gate, batch_size).risk(cases),
+            Stream(gate, batch_size, confidence=confidence).risk(cases),
             risk_offline(gate, cases),
         )
     )

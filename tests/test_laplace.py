@@ -315,6 +315,8 @@ def test_the_pairs_study_softens_a_sharpened_clip(study, tmp_path):
     with pytest.raises(ValueError, match=r"no folder with a captions\.csv"):
         run(**asked)
     (folder / "captions.csv").write_text("\n".join(["image,caption", *rows]))
+    (few,) = run(**asked, methods="clip", photos=12).records
+    assert few.details["pairs"] == 12
     clip, sharp = (
         {
             (record.method, measure.variant): measure.value

@@ -79,14 +79,19 @@ def plot_pairs(results: pd.DataFrame) -> Figure:
 class _Paired(ZeroShotStudy):
     "The pairs, and a CLIP that may be sharpened."
 
-    own_parameters: ClassVar = {"captions": "flickr8k", "per_image": 5, "sharpness": 1.0}
+    own_parameters: ClassVar = {
+        "captions": "flickr8k",
+        "photos": 5000,
+        "per_image": 5,
+        "sharpness": 1.0,
+    }
 
     def __init__(self, parameters: Parameters) -> None:
         super().__init__(parameters)
         if not 0 < self.own["sharpness"] <= 10:
             raise ValueError("sharpness must be above 0, and at most 10.")
-        if self.own["per_image"] < 1:
-            raise ValueError("per_image must be at least 1.")
+        if self.own["photos"] < 10 or self.own["per_image"] < 1:
+            raise ValueError("photos must be at least 10, and per_image at least 1.")
 
     def variant(self) -> dict[str, str]:
         changed = super().variant()
@@ -105,8 +110,8 @@ class _Paired(ZeroShotStudy):
         captions = defaultdict[Path, list[str]](list)
         for image, caption in read_pairs(file.parent, file):
             captions[image].append(caption)
-        most = self.own["per_image"]
-        return [(image, caption) for image, own in captions.items() for caption in own[:most]]
+        kept, most = [*captions.items()][: self.own["photos"]], self.own["per_image"]
+        return [(image, caption) for image, own in kept for caption in own[:most]]
 
     def needs_factors(self, method: str) -> bool:
         return False
