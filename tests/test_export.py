@@ -186,6 +186,15 @@ def test_a_checked_set_keeps_its_splits_and_loses_its_suspects(checked):
     assert "Written as PNG: 1 (train/test/scan.tif)." in done.summary
 
 
+def test_a_suggestion_that_was_taken_is_exported_even_beside_an_earlier_export(checked):
+    (first, _) = export_labels("suspects.csv", "csv", "before.csv").left_out
+    export_labels("suspects.csv", "label-studio", "studio")
+    rows = read("suspects.csv")
+    save([r | {"label": r["suggested"]} for r in rows], "suspects.csv")
+    written = export_labels("suspects.csv", "csv", "after.csv").written
+    assert (first.path, first.label, True) in [entry[:3] for entry in written]
+
+
 def test_hugging_face_loads_the_splits_with_one_numbering(checked, monkeypatch):
     import datasets
 

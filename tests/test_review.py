@@ -257,6 +257,19 @@ def test_suspects_come_first_and_once(start, truth):
     assert again.card["path"] == "3.jpg" and again.ask("status")["suspects"] == 1
 
 
+def test_a_check_of_the_jobs_own_answers_reopens_them(tab, start):
+    cards, classes = (reply := tab.ask("next"))["cards"][:2], reply["classes"]
+    for card in cards:
+        tab.answer(card, classes[0])
+    tab.review.close()
+    doubt = {"label": classes[0], "probability_wrong": "nan", "suspect": True}
+    pairs = zip(cards, classes[1::-1], strict=True)  # the second has taken its suggestion
+    save([{"path": c["path"], "suggested": name} | doubt for c, name in pairs], "suspects.csv")
+    first, second, _ = start(labels="suspects.csv").ask("next")["cards"]
+    assert (first["path"], first["kind"]) == (cards[0]["path"], "second look")
+    assert "options" not in second
+
+
 def test_only_its_own_page_is_answered(tab):
     port, card = tab.address.port, tab.card
     assert tab.address.hostname == "127.0.0.1"

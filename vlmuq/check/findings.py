@@ -36,6 +36,11 @@ class Finding(NamedTuple):
     duplicate_of: int | None = None  # the position of the first image that is nearly the same
     note: str = ""
 
+    @property
+    def needs_a_look(self) -> bool:
+        "A suspect, or a labelled image that seems to be of no class."
+        return self.probability_wrong is not None and self.suggested != self.label
+
 
 class Confusion(NamedTuple):
     "Two classes whose images are taken for each other."

@@ -29,8 +29,9 @@ def _by_name(find: ImageFinder, labels: Sequence[Label]) -> dict[str, Label]:
     return found
 
 
-def _urgency(finding: Finding) -> tuple[bool, float]:
-    return finding.probability_wrong is None, -(finding.probability_wrong or 0)
+def _urgency(finding: Finding) -> tuple[bool, bool, float]:
+    wrong = finding.probability_wrong
+    return not finding.needs_a_look, wrong is None, -(wrong or 0)
 
 
 def _rows(paths: list[str], findings: list[Finding], splits: list[str]) -> Iterator[list[str]]:

@@ -35,6 +35,6 @@ def execute(**typed: Any) -> None:
 
     checked = check_folder(**options)
     print(*checked.summary, f"Written: {options['output']}", sep="\n")
-    if any(finding.suspect for finding in checked.findings):
+    if any(finding.needs_a_look for finding in checked.findings):
         words = ["vlmuq", "review", options["folder"], "--labels", options["output"]]
         print("To look at the suspects:", shlex.join(words))

@@ -121,17 +121,18 @@ def entries_of_check(table: Table) -> Entries:
     rows, entries = [*_named_cells(table, *columns)], []
     judged = [cells for _, cells in rows if cells[3]]
     classes = _classes([cells[2] for cells in judged] + [c[1] for c in judged if c[1] != c[2]])
-    for where, (path, label, suggested, _, suspect, note, split) in rows:
+    for where, (path, label, suggested, doubt, suspect, note, split) in rows:
         given = match_class(label, classes, where) if label else None
         guess = match_class(suggested, classes, where) if suggested else None
-        if note.startswith(UNREADABLE):
+        if note.startswith(UNREADABLE) or not (suggested or doubt):
             why = UNREADABLE
         elif given in (None, NO_CLASS, CANNOT_TELL):
             why = given or "no label"
         elif guess == NO_CLASS:
             why = "seemingly of no class"
         else:
-            why = "suspect" * is_true(suspect, "suspect", where)
+            # A person who copies the suggestion into the label has settled it.
+            why = "suspect" * (is_true(suspect, "suspect", where) and given != guess)
         shown = (guess if why else given) or ""
         entries += [
             Entry(path, shown * (shown != NO_CLASS), not why, None if why else 1.0, why, split)

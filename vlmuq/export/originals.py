@@ -14,6 +14,7 @@ from ..data.file_names import split_named
 from ..data.images import is_hidden, is_image_name, list_images
 from ..data.sheets import ImageFinder
 from .entries import MISSING, UNREADABLE, Entry
+from .formats import TASKS
 from ..triage.sources import Folder
 
 # %% ../../nbs/internals/export/02_originals.ipynb #c89e6965
@@ -34,6 +35,7 @@ def folder_of(sheet: Path, paths: Sequence[str]) -> Path:
     near = _within(homes)
     places = {p.resolve() for p in [*homes, *near, *_within(near)]}
     found = [p for p in places if 2 * sum((p / i).is_file() for i in inside) > len(inside)]
+    found = [p for p in found if not (p.parent / TASKS).exists()] or found  # an export's copies
     if len(found) != 1:
         doubt = " or ".join(sorted(map(str, found))[:2]) or "no folder near it"
         raise ValueError(f"The images of {sheet} are in {doubt}: name their folder with --folder.")

@@ -49,6 +49,8 @@ class Folder(NamedTuple):
     @classmethod
     def read(cls, path: Path) -> Folder:
         "A folder, or one image."
+        if path.suffix.lower() == ".csv" and path.is_file():
+            raise ValueError(f"Name the folder of images first, and give {path} with --labels.")
         images, others = list_files(path) if path.is_dir() else ([path] * path.is_file(), [])
         if not images:
             raise ValueError(

@@ -140,7 +140,11 @@ def first_line(standing: Standing) -> str:
         )
     if not accepted:
         word = "Guaranteed" if ledger.known.any() else "Done"
-        return f"{word}: no label is the model's, since every readable image has one from a person."
+        given = int((job.present & ledger.given).sum())
+        return (
+            f"{word}: no label is the model's, since every readable image has one from a person."
+            + f" Labels that you gave, which no audit checks: {given:,}." * bool(given)
+        )
     once = ", once the rows to review are done" * bool(job.limits.max_overall_error and step.looks)
     return (
         f"Guaranteed: {promise(job.limits)}{once}, at {_percent(job.limits.confidence)} "

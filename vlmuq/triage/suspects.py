@@ -27,6 +27,7 @@ _DOUBT = ("probability_wrong", 0)
 
 class Suspect(NamedTuple):
     content: str
+    label: str
     suggested: str
     probability_wrong: str
     where: str
@@ -50,7 +51,7 @@ def read_suspects(
             mark = marks[found[0]]
             labels.append((mark, Label(find.files[found[0]], label, where, from_folder=True)))
             if is_true(ticked, "suspect", where) or suggested == NO_CLASS != label:
-                suspects.append(Suspect(mark, suggested or NO_CLASS, doubt, where))
+                suspects.append(Suspect(mark, label, suggested or NO_CLASS, doubt, where))
     if not labels:
         raise ValueError(f"{path} has no label for any image in {find.folder}.")
     if missing:
@@ -59,10 +60,11 @@ def read_suspects(
 
 
 def take_suspects(ledger: Ledger, suspects: Iterable[Suspect]) -> None:
-    "Ask again about each, unless a person has had their say since."
-    for content, suggested, doubt, where in suspects:
-        if ledger.given[i := ledger.index[content]] and ledger.job.look[i] == Look.FIRST:
-            ledger.job.ask_again(np.array([i]), ledger.code(suggested, where))
+    "Ask again about each, unless its label was changed or had a second look since."
+    for content, label, suggested, doubt, where in suspects:
+        job, i, rival = ledger.job, ledger.index[content], ledger.code(suggested, where)
+        if job.look[i] == Look.FIRST and job.answer[i] == ledger.code(label, where) != rival:
+            job.ask_again(np.array([i]), rival)
             ledger.added[content, ""][_DOUBT] = doubt
 
 
@@ -71,5 +73,6 @@ def doubts_of(ledger: Ledger) -> dict[int, float]:
     doubts = {}
     for (content, _), cells in ledger.added.items():
         with suppress(KeyError, ValueError):
-            doubts[ledger.index[content]] = float(cells[_DOUBT].replace(",", "."))
+            if 0 <= (doubt := float(cells[_DOUBT].replace(",", "."))) <= 1:
+                doubts[ledger.index[content]] = doubt
     return doubts

@@ -97,7 +97,7 @@ function showStatus(status) {
   const unchecked = given ? ` Of those, ${count(given)} are labels that you gave, which no audit checks.` : "";
   const unreadable = status.unreadable ? ` Unreadable: ${plural(status.unreadable, "file")}.` : "";
   const lines = [
-    ...status.summary,
+    ...(isGuaranteed && !accepted ? [] : status.summary),
     `${count(answered)} of ${plural(status.images, "distinct image")} have a person's answer.${unchecked}${unreadable}`,
     isGuaranteed ? `The labels are in ${job.sheet}.` : `The aim: ${status.aim}.`,
   ];
@@ -161,7 +161,7 @@ function answerButton(code, words, key, className = "") {
 function question({ kind, label, options, probability, reason }) {
   const [first, second] = (options ?? [label]).map(nameOf);
   if (kind === "second look") return [`${first} or ${second}?`, "Decide afresh. Being asked again is no sign of a mistake."];
-  if (kind === "suspect") return [`Given: ${first}. Suggested: ${second}.`, `The given label is wrong with probability ${percent(probability)}.`];
+  if (kind === "suspect") return [`Given: ${first}. Suggested: ${second}.`, options[1] === -1 ? "It seems to be of no class." : `The given label is wrong with probability ${percent(probability)}.`];
   if (kind === "answered") return [first, "Another answer replaces it."];
   return [`${first}?`, `The model gives it ${percent(probability)}${reason ? `; ${reason}` : ""}.`];
 }
