@@ -8,20 +8,26 @@ import ast
 import inspect
 import re
 import sys
+import tomllib
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import vlmuq
-from docs.pages import NOTEBOOKS, notebooks, shown_cells
+from docs.pages import NOTEBOOKS, notebooks, prose, shown_cells
 from docs.signatures import Argument, arguments, is_ours, is_record, methods, returned
 from vlmuq.cli import _parser
+from vlmuq.experiments.run import STUDIES
+from vlmuq.experiments.runs.parameters import Parameters
 from vlmuq.function_space.classifier import METHODS
 
 FOLDER = NOTEBOOKS / "reference"
 ALSO_PUBLIC = """
-from vlmuq.data.context_set import ContextSet
+from vlmuq.check.findings import check_labels
+from vlmuq.check.folder import check_folder
 from vlmuq.experiments.run import redraw
+from vlmuq.export.labels import export_labels
 from vlmuq.review.folder import Review
 from vlmuq.small_model.onnx import save_onnx
 from vlmuq.small_model.teaching import train
@@ -32,6 +38,7 @@ from vlmuq.triage.folder import triage_folder
 TITLES = {
     "belief": "The belief",
     "triage": "Triage",
+    "check": "Check and export",
     "small_model": "Train and predict",
     "function_space": "Small networks",
     "context": "Context sets",
@@ -41,28 +48,21 @@ TITLES = {
     "data": "Data",
     "experiments": "Experiments",
 }
-SHARES_A_PAGE = {"loading": "belief"}
+SHARES_A_PAGE = {"loading": "belief", "review": "triage", "export": "check"}
 
 # Of these classes and their subclasses, the other methods serve vlmuq itself.
 OFFERS_ONLY = {
     "CachedEncoder": {"encode_images", "encode_texts"},
+    "ImageFinder": set(),
+    "Protocol": set(),
+    "Reading": set(),
     "Method": {"objective", "with_weights"},
     "Study": {"inputs", "measure", "draw", "run"},
 }
-NEVER_LISTED = {"assess", "get_params", "set_params"}
+NEVER_LISTED = {"assess", "cases", "get_params", "set_params"}
+ONLY_RETURNED = {"Review"}
 
-# What an argument means wherever no comment beside it says otherwise.
-USUAL_MEANINGS = {
-    "class_names": "the classes, in the order of the columns of probabilities",
-    "device": "cpu, cuda or cuda:N; by default a GPU, if one works",
-    "encoder": "an open_clip name or folder",
-    "fast": "compute in bfloat16, if the processor has it",
-    "images": "paths, a folder, Pillow images, arrays, a `Dataset` or a `DataLoader`; one or many",
-    "labels": "the class of each image",
-    "path": "the file",
-    "reading": "how pixels are [scaled and cropped](../guide/10_image_files.ipynb)",
-    "seed": "of every random choice",
-}
+MEANINGS = tomllib.loads(Path(__file__).with_name("meanings.toml").read_text("utf-8"))
 
 
 def _imported(code: str) -> Iterator[Any]:
@@ -93,15 +93,20 @@ def _results(thing: Any) -> Iterator[Any]:
 
 
 def public() -> list[Any]:
-    codes = [ALSO_PUBLIC, *(c for page in notebooks("guide/*") for c in shown_cells(page, "code"))]
+    codes = [ALSO_PUBLIC]
+    for page in notebooks("guide/*"):
+        codes += shown_cells(page, "code") + re.findall(r"(?s)```python\n(.*?)```", prose(page))
     named = [getattr(vlmuq, name) for name in vlmuq.__all__]
     named += [thing for code in codes for thing in _imported(code)] + [*METHODS.values()]
     things = [thing for thing in named if inspect.isclass(thing) or inspect.isfunction(thing)]
     return [*dict.fromkeys(each for thing in things for each in (thing, *_results(thing)))]
 
 
-def meaning(argument: Argument) -> str:
-    return argument.comment or USUAL_MEANINGS.get(argument.name, "")
+def explained(name: str, thing: Any) -> list[tuple[Argument, str]]:
+    """The arguments that a user gives, each with its meaning."""
+    usual = MEANINGS | MEANINGS.get(name.partition(".")[0], {})
+    given = [] if name in ONLY_RETURNED else arguments(thing)
+    return [(a, a.comment or usual.get(a.name, "")) for a in given if a.name != "*"]
 
 
 def _text(words: str) -> str:
@@ -127,12 +132,13 @@ def _entry(name: str, thing: Any) -> Iterator[str]:
     yield f"## {name}"
     home = "vlmuq" if name in vlmuq.__all__ else thing.__module__
     imports = "" if "." in name else f"from {home} import {name}\n\n"
-    yield f"```python\n{imports}{_call(name, thing)}\n```"
-    yield _text(inspect.getdoc(thing) or "")
+    if name not in ONLY_RETURNED:
+        yield f"```python\n{imports}{_call(name, thing)}\n```"
+    about = inspect.getdoc(thing) or ""
+    yield "" if about.startswith(f"{name}(") else _text(about)  # a named tuple gets such a one
     yield "\n".join(
-        f"- `{a.name}`{f' (`{a.kind}`)' * (a.kind not in ('', 'Any'))}: {_text(meaning(a))}"
-        for a in arguments(thing)
-        if a.name != "*"
+        f"- `{a.name}`{f' (`{a.kind}`)' * (a.kind not in ('', 'Any'))}: {_text(meaning)}"
+        for a, meaning in explained(name, thing)
     )
 
 
@@ -160,6 +166,17 @@ def _command_page() -> Iterator[str]:
         yield "\n".join(f"- `{flag}`: {_text(about)}" for flag, about in options(command).items())
 
 
+def _study_page() -> Iterator[str]:
+    yield "# Studies"
+    yield "Each study's methods, and the [parameters](../guide/07_experiments.ipynb) that it takes."
+    rows = ["| `study` | `methods` | Parameters |", "| --- | --- | --- |"]
+    for name, study in STUDIES.items():
+        taken = sorted({*study.options, *study.also_uses, *study.own_parameters})
+        lists = [name], study(Parameters(study=name)).known, taken
+        rows.append(f"| {' | '.join(', '.join(f'`{w}`' for w in words) for words in lists)} |")
+    yield "\n".join(rows)
+
+
 def _package(thing: Any) -> str:
     package = thing.__module__.split(".")[1]
     return SHARES_A_PAGE.get(package, package)
@@ -170,8 +187,9 @@ def pages() -> dict[str, str]:
     by_package: dict[str, list[Any]] = {package: [] for package in TITLES}
     for thing in filter(is_ours, public()):
         by_package.setdefault(_package(thing), []).append(thing)
-    blocks = {"commands.md": [*_command_page()]}
+    blocks = {"commands.md": [*_command_page()], "studies.md": [*_study_page()]}
     rows = [f"| [Commands](commands.md) | {', '.join(f'`vlmuq {c}`' for c in commands())} |"]
+    rows.append("| [Studies](studies.md) | The methods and parameters of each |")
     for package, things in by_package.items():
         title = TITLES.get(package, package.capitalize())
         entries = [_entry(*named) for thing in things for named in offered(thing).items()]

@@ -10,6 +10,7 @@ import pytest
 from fastcore.nbio import read_nb
 from nbdev.processors import FilterDefaults
 
+from docs import reference
 from docs.headlines import FRONT_PAGE, front_page
 from docs.pages import NOTEBOOKS, notebooks, prose
 
@@ -27,6 +28,17 @@ def links():
 
 def test_the_headlines_are_the_stored_results():
     assert front_page() == FRONT_PAGE.read_text("utf-8"), "Run `make export`."
+
+
+def test_the_reference_explains_every_argument():
+    entries = (entry for thing in reference.public() for entry in reference.offered(thing).items())
+    bare = [
+        f"{name}: {argument.name}"
+        for name, thing in entries
+        for argument, meaning in reference.explained(name, thing)
+        if not meaning
+    ]
+    assert bare == []
 
 
 def test_every_link_leads_somewhere():
