@@ -28,6 +28,7 @@ from vlmuq.encoders.dino import DinoEncoder
 
 CLASSES, LABELS, MOST_FILES, SHARD = 10, 1000, 100_000, 256
 WIDTHS = (512, 768), (768, 0)  # each encoder's embeddings and activations
+LISTERS = {"triage": "triage.sources", "check": "check.folder"}
 STEPS = {
     "triage, first round": ("triage", "photos", "--labels", "labels.csv"),
     "triage, sheet handed back": ("triage", "photos", "--labels", "triage.csv"),
@@ -76,6 +77,7 @@ def without_files(count: int) -> None:
     """Runs the command in `sys.argv`. Listing, hashing and loading a shard are stood in for."""
     Path("photos").mkdir(exist_ok=True)
     write_labels(Path("labels.csv"), LABELS)
+    write_labels(Path("all.csv"), count)
     widths = {cache.folder: pair for cache, pair in zip(caches(), WIDTHS, strict=True)}
     for folder in widths:
         folder.mkdir(parents=True, exist_ok=True)
@@ -101,7 +103,7 @@ def without_files(count: int) -> None:
         return {"keys": keys.view(len(images), -1), **rest}
 
     with (
-        patch("vlmuq.triage.sources.list_files", listing),
+        patch(f"vlmuq.{LISTERS[sys.argv[1]]}.list_files", listing),
         patch("vlmuq.data.survey._Record.survey", surveyed),
         patch.object(FeatureCache, "_load", shard),
     ):
