@@ -17,7 +17,7 @@ from vlmuq.data.images import read_image
 from vlmuq.data.storage import cache_dir, digest
 from vlmuq.encoders import DEFAULT_ENCODER, precision, together
 from vlmuq.encoders.cache import FeatureCache, Features
-from vlmuq.encoders.clip import ClipEncoder, _NoInitialWeights
+from vlmuq.encoders.clip import ClipEncoder, _default_facts, _Model, _NoInitialWeights
 from vlmuq.encoders.dino import DinoEncoder
 from vlmuq.encoders.images import NetworkEncoder
 from vlmuq.encoders.named import load_encoder
@@ -33,7 +33,8 @@ def by_position(positions):
 
 
 def test_real_clip_matches_open_clip(demo):
-    model, preprocess = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
+    with _NoInitialWeights():
+        model, preprocess = open_clip.create_model_from_pretrained("ViT-B-32-quickgelu", "openai")
     images, texts = demo.splits["test"].images[:3], ["two dogs on a long sofa", "a cat"]
     encoder = ClipEncoder(fast=False)
     with torch.no_grad():
@@ -43,8 +44,10 @@ def test_real_clip_matches_open_clip(demo):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     assert encoder.logit_scale == pytest.approx(100)
 
-    # The default precision, which reads the weights without open_clip.
+    # What is known of these weights without open_clip.
     assert find_weights(DEFAULT_ENCODER) == DEFAULT_WEIGHTS
+    loaded = _Model(DEFAULT_WEIGHTS, "cpu")
+    assert all(_default_facts(fast) == loaded.facts(fast) for fast in (False, True))
     quick = ClipEncoder()
     assert (quick.encode_images(images).unit * F.normalize(expected[0])).sum(1).min() > 0.9995
     trained = sorted(digest(weight.detach().numpy()) for weight in model.parameters())

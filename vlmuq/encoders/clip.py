@@ -132,9 +132,22 @@ def _read(file: Path) -> State:
         raise OSError(f"Cannot load the weights in {file}: {error}") from error
 
 
-def _default_facts(file: Path) -> _Facts:
-    scale, stamp = float(_read(file)["logit_scale"].exp()), weights_stamp(DEFAULT_WEIGHTS)
-    return _Facts(DEFAULT_WEIGHTS, stamp, file_digest(file), 224, scale, None, DEFAULT_COLOURS)
+# The published file's digest, and what `_Model.facts` makes of it: in float32, and when fast.
+_DEFAULT_FILE = "236a15bba9bf33f49dab2029e8baf77a"
+_DEFAULT_FINGERPRINTS = "cab94f22d3c8a259c84303216b5a6abf", "48a5569a7f01695e66e5d3072b06ed63"
+
+
+def _is_default(name: str) -> bool:
+    return name == DEFAULT_ENCODER and not Path(name).is_dir()
+
+
+def _default_facts(fast: bool) -> _Facts | None:
+    "They spare a first run open_clip's import. None unless the published weights are here."
+    stamp, file = weights_stamp(DEFAULT_WEIGHTS), default_file()
+    if not file or file_digest(file) != _DEFAULT_FILE:
+        return None
+    fingerprint, scale = _DEFAULT_FINGERPRINTS[fast], float(_read(file)["logit_scale"].exp())
+    return _Facts(DEFAULT_WEIGHTS, stamp, fingerprint, 224, scale, None, DEFAULT_COLOURS)
 
 
 def _still_hold(stored: Sequence[Any]) -> bool:
@@ -149,13 +162,11 @@ class _Source:
         self._device, self._loaded = device, list[_Model]()
 
         def find_facts() -> _Facts:
-            if precision == "int8":  # only the default encoder
-                if not default_file():
-                    _Model(DEFAULT_WEIGHTS, "cpu")  # downloads it
-                if file := default_file():
-                    return _default_facts(file)
+            fast = precision != "float32"
+            if _is_default(name) and (facts := _default_facts(fast)):
+                return facts
             self._loaded.append(_Model(find_weights(name), device))
-            return self._loaded[0].facts(precision != "float32")
+            return self._loaded[0].facts(fast)
 
         version = metadata.version("open_clip_torch")
         asked = digest("facts", name, Path(name).is_dir(), precision, version)
@@ -227,8 +238,7 @@ class ClipEncoder(_ClipImages):
         reading: Reading = WHOLE,
     ) -> None:
         self.device, self.reading = present_device(device), reading
-        is_default = name == DEFAULT_ENCODER and not Path(name).is_dir()
-        self.precision = precision_for(fast, self.device, bears_int8=is_default)
+        self.precision = precision_for(fast, self.device, bears_int8=_is_default(name))
         self._source = _Source(name, self.device, self.precision)
         facts, self._weights = self._source.facts, self._source.weights
         self.name, self.repository = self._weights.name, self._weights.repository
