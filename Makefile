@@ -96,6 +96,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.review
 	$(BIN)/python -m benchmarks.laplace
 	$(BIN)/python -m benchmarks.agreement
+	$(BIN)/python -m benchmarks.less_work
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.second_encoder
 

@@ -15,6 +15,7 @@ from benchmarks import (
     training,
 )
 from benchmarks.case import FIGURES, SUFFIX, Case, hardware, in_fresh_process, store_row
+from vlmuq import __version__
 
 CASES = {
     name: case
@@ -36,6 +37,7 @@ def measure(name: str, case: Case) -> dict[str, str | float]:
         "baseline_seconds": round(baseline, 5),
         "seconds": round(ours, 5),
         "ratio": round(baseline / ours, 2),
+        "release": __version__,
     }
 
 

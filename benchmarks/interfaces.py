@@ -18,6 +18,7 @@ from vlmuq.data.storage import ASSETS
 
 NOTEBOOK = Path(__file__).parents[1] / "nbs" / "run_experiment.ipynb"
 EPOCHS, IMAGES = {"small": 1, "large": 10}, {"small": 32, "large": 320}
+PHOTOS = 400
 CLASSES = "shirt,trouser,dress,coat,sandal,sneaker,bag,boot"
 
 
@@ -72,18 +73,23 @@ def our_triage(folder: Path, *options: str) -> float:
 
 @cache
 def photos() -> Path:
-    """The thousand shipped thumbnails, enlarged, with grain."""
+    """Shipped thumbnails, enlarged, with grain."""
     (folder := scratch() / "clothes").mkdir()
     grain = np.random.default_rng(0).integers(12, size=(400, 300, 3), dtype=np.uint8)
-    for n, pixels in enumerate(load_clothes().pixels):
+    for n, pixels in enumerate(load_clothes().pixels[:PHOTOS]):
         enlarged = Image.fromarray(pixels // 4 * 3).resize((300, 400))
         Image.fromarray(np.asarray(enlarged) + grain).save(folder / f"{n}.jpg", quality=85)
     return folder
 
 
-@cache  # one timing serves both cases
-def plain_photos() -> float:
-    return script("embed", photos(), CLASSES)
+@cache  # one timing serves two cases
+def plain_photos(job: str) -> float:
+    return script(job, photos(), CLASSES)
+
+
+@cache
+def our_photos(*options: str) -> float:
+    return our_triage(photos(), *options)
 
 
 CASES = (
@@ -109,11 +115,15 @@ CASES = (
     }
     | {
         f"triage_photos_{name}": Case(
-            "a script of open_clip's loop, CLIP alone",
-            plain_photos,
-            lambda options=options: our_triage(photos(), *options),
+            f"a script of open_clip's loop, {rival}",
+            partial(plain_photos, job),
+            partial(our_photos, *options),
             rounds=1,
         )
-        for name, options in {"clip": ["--second=none"], "default": []}.items()
+        for name, rival, job, options in (
+            ("clip", "CLIP alone", "embed", ["--second=none"]),
+            ("default", "CLIP alone", "embed", []),
+            ("same_encoders", "then transformers' DINOv2", "embed_twice", []),
+        )
     }
 )

@@ -1,6 +1,7 @@
 """The scripts that a user would write in place of vlmuq. Usage: plain.py JOB ARGUMENT ..."""
 
 import sys
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -67,5 +68,17 @@ def embed(folder: str, classes: str = "") -> None:
         print((embeddings @ model.encode_text(tokens, normalize=True).T).argmax(1))
 
 
+@torch.no_grad()
+def embed_twice(folder: str, classes: str) -> None:
+    """Then DINOv2, as transformers runs it."""
+    from transformers import AutoImageProcessor, AutoModel
+
+    embed(folder, classes)
+    name = "facebook/dinov2-small"
+    model, preprocess = AutoModel.from_pretrained(name), AutoImageProcessor.from_pretrained(name)
+    for paths in batched(Path(folder).iterdir(), 32, strict=False):
+        model(**preprocess([*map(Image.open, paths)], return_tensors="pt"))
+
+
 if __name__ == "__main__":
-    {"train": train, "embed": embed}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "embed": embed, "embed_twice": embed_twice}[sys.argv[1]](*sys.argv[2:])

@@ -129,7 +129,9 @@ def measure(home: Path, count: int) -> None:
     for step, words in STEPS.items():
         row = {"step": step, "images": count, "files": "real" if is_real else "stood in for"}
         row |= cost(home, *([VLMUQ] if is_real else [sys.executable, "-c", script]), *words)
-        store_row(FIGURES / "scale.csv", row | {"hardware": hardware()}, "step", "images")
+        store_row(
+            FIGURES / "scale.csv", row | {"hardware": hardware()}, "step", "images", "hardware"
+        )
 
 
 if __name__ == "__main__":
