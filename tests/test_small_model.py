@@ -58,9 +58,10 @@ def train_command(encoder, *words):
 
 
 def test_from_folders_to_a_table_that_doubts_strays(encoder, photos, capsys):
+    for folder, cut in {"pool": 60, "labelled/red": 70}.items():  # the header is whole
+        Path(folder, "broken.png").write_bytes(Path("pool/0.png").read_bytes()[:cut])
     assert train_command(encoder, "labelled", "--unlabelled=pool", "--epochs=60") == 0
     assert "Held-out accuracy: 100.0%, where the belief has 100.0%" in capsys.readouterr().out
-    Path("pool/broken.png").write_bytes(Path("pool/0.png").read_bytes()[:60])
     assert main(["predict", "model.safetensors", "pool", "-o", "out.csv"]) == 0
     rows = {row["path"]: row for row in read("out.csv")}
     assert rows.pop("broken.png")["note"].startswith("unreadable")

@@ -17,6 +17,7 @@ from ..context.recombine import recombine
 from ..data.context_set import ContextSet
 from ..data.images import Pixels, read_image, to_pixels
 from ..data.inputs import as_images, as_pixels
+from ..data.survey import decoding_fault
 from ..function_space.prior_mean import familiarity
 
 # %% ../../nbs/internals/small_model/01_context.ipynb #a037886e
@@ -46,8 +47,9 @@ def general_images(n: int, side: int, channels: int, photos: Any = None, seed: i
     def one() -> Pixels:
         if listed is None:
             return to_pixels([_heap(side, random)], side, channels)
-        photo = read_image(listed[int(random.integers(len(listed)))], 3 * side)
-        return to_pixels([_crop(photo, random)], side, channels)
+        if decoding_fault(photo := listed[int(random.integers(len(listed)))]):
+            return to_pixels([_heap(side, random)], side, channels)
+        return to_pixels([_crop(read_image(photo, 3 * side), random)], side, channels)
 
     return np.concatenate([one() for _ in range(n)])
 

@@ -23,7 +23,7 @@ from ..data.inputs import as_examples, as_images
 from ..data.partition import draw_by_class
 from ..data.progress import first_few, say
 from ..data.storage import load_tensors, save_tensors
-from ..data.survey import Surveyed, survey
+from ..data.survey import Surveyed, decoding_fault, survey
 from ..function_space.prior_mean import familiarity
 from .context import belief_context
 
@@ -65,20 +65,24 @@ class Lesson(NamedTuple):
 type _Examples = dict[str, tuple[Any, Any]]  # by content: an image, and its label or ""
 
 
+def _say_unreadable(count: int) -> None:
+    if count:
+        say(f"Unreadable images, which are left out: {count:,}.")
+
+
 def _by_content(images: Any, labels: Sequence[Any] | None = None) -> _Examples:
     "Each readable image once."
     found, unreadable, disputed = dict[str, tuple[Any, Any]](), 0, set()
     for row, look in enumerate(survey(images)):
         label = "" if labels is None else labels[row]
-        if not isinstance(look, Surveyed):
+        if not isinstance(look, Surveyed) or (label != "" and decoding_fault(images[row])):
             unreadable += 1
         elif (earlier := found.setdefault(look.digest, (images[row], label))[1]) != label:
             disputed |= {look.digest} if "" not in (earlier, label) else set()
             found[look.digest] = images[row], label if earlier == "" else earlier
-    if unreadable:
-        say(f"{unreadable:,} images are unreadable, and are left out.")
+    _say_unreadable(unreadable)
     if disputed:
-        say(f"{len(disputed):,} images have copies with other labels, and count as unlabelled.")
+        say(f"Images whose copies have other labels, which count as unlabelled: {len(disputed):,}.")
     return found | {key: (found[key][0], "") for key in disputed}
 
 
@@ -148,7 +152,9 @@ def prepare_lesson(
     free = [key for key, (_, label) in found.items() if label == "" and key not in given]
     if len(free) > MOST_UNLABELLED:
         say(f"Using {MOST_UNLABELLED:,} of the {len(free):,} unlabelled images, drawn at random.")
-    free = _drawn(free, MOST_UNLABELLED, seed)
+    drawn = _drawn(free, MOST_UNLABELLED, seed)  # only these are worth decoding
+    free = [key for key in drawn if not decoding_fault(found[key][0])]
+    _say_unreadable(len(drawn) - len(free))
     spared, free = free[: (n := min(len(free) // 10, 500))], free[n:]
 
     def pictures(*keys: str) -> list[Any]:

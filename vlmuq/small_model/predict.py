@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.images import UnreadableImageError, list_files, passed_over, read_image
+from ..data.images import list_files, passed_over
 from ..data.progress import first_few, progress
 from ..data.sheets import as_cell, has_column
-from ..data.survey import Surveyed, survey
+from ..data.survey import Surveyed, decoding_fault, survey
 from ..stats.metrics import UNFITTED_THRESHOLD, review_threshold
 from ..triage.outputs import check_output, replace_table
 
@@ -70,20 +70,12 @@ def _of_any(model: Any, images: Sequence[Path]) -> _Columns:
 _READERS = {"sample_logits": _of_classifier, "knowledge_": _of_belief, "risk": _of_second_opinion}
 
 # %% ../../nbs/internals/small_model/06_predict.ipynb #42b4b233
-def _fault_of(image: Path) -> str:
-    try:
-        read_image(image, 64)
-    except UnreadableImageError as error:
-        return error.reason
-    return ""
-
-
 def _answers(model: Any, files: dict[str, Path]) -> list[Answer]:
     read = next((read for name, read in _READERS.items() if hasattr(type(model), name)), _of_any)
     try:
         columns = read(model, [*files.values()]) if files else ()
-    except ValueError:  # a file whose header is sound may still fail to decode
-        if not (faults := {name: why for name, f in files.items() if (why := _fault_of(f))}):
+    except ValueError:
+        if not (faults := {name: why for name, f in files.items() if (why := decoding_fault(f))}):
             raise
         rest = _answers(model, {name: file for name, file in files.items() if name not in faults})
         return rest + [Answer(name, note=f"unreadable: {why}") for name, why in faults.items()]

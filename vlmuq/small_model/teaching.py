@@ -15,6 +15,7 @@ import numpy as np
 
 from ..belief.estimator import Belief
 from ..data.devices import present_device
+from ..data.inputs import as_images
 from ..data.progress import first_few, say
 from ..data.storage import cache_dir, digest
 from ..encoders.precision import precision_for
@@ -126,7 +127,8 @@ def train(
     if not 16 <= side <= 256 or (epochs is not None and epochs < 1) or seed < 0:
         raise ValueError("Expected a size from 16 to 256 pixels, an epoch, and no negative seed.")
     device = present_device(belief.device)
-    modern_network(network, 3, 2)  # a wrong name fails before any image is encoded
+    modern_network(network, 3, 2)  # a wrong name or folder fails before any image is encoded
+    general = None if general is None else as_images(general)
     options = {"validation": validation, "general": general, "belief": belief, "seed": seed}
     lesson, belief = prepare_lesson(images, labels, unlabelled, image_size=side, **options)
     fast = is_fast(network, belief.fast, device)
