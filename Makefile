@@ -28,7 +28,7 @@ lock: $(READY)
 		--custom-compile-command "make lock" --output-file requirements.txt
 
 demo: $(READY)
-	$(BIN)/vlmuq run --dataset demo --budget quick
+	$(BIN)/python -m demo
 
 check: $(READY)
 	$(BIN)/ruff format --check .

@@ -1,6 +1,7 @@
 """Write the front page's headline figures from the stored results: `python -m docs.headlines`."""
 
 import json
+import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -10,6 +11,8 @@ from docs.pages import NOTEBOOKS
 FRONT_PAGE, ROOT = NOTEBOOKS / "index.ipynb", NOTEBOOKS.parent
 HEADER = "| Job | vlmuq | Its rivals |\n| --- | --- | --- |\n"
 NOT_RUN = "not run"
+NAMES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "fmnist": "Fashion-MNIST", "svhn": "SVHN"}
+NAMES |= {"mnist": "MNIST", "flickr8k": "Flickr8k", "flowers102": "Flowers102"}
 type Row = tuple[str, str, str]
 
 
@@ -24,6 +27,7 @@ def seeds(rows: pd.DataFrame, method: str) -> str:
 
 
 def labelling(rows: pd.DataFrame) -> Iterator[Row]:
+    rows = rows.query("study == 'triage' and variant == ''")
     sets = [rows[rows["dataset"] == name] for name in ("cifar10", "eurosat", "clothing")]
 
     def looks(method: str) -> str:
@@ -37,7 +41,36 @@ def labelling(rows: pd.DataFrame) -> Iterator[Row]:
     )
 
 
+def small_model(rows: pd.DataFrame) -> Iterator[Row]:
+    rows = rows.query("study == 'belief' and variant == ''")
+    rivals = {"outlier_exposure": "Outlier exposure", "distillation": "Plain distillation"}
+    tasks = {"cifar10": "1,000 labels of CIFAR-10", "clothing": "20 labels a class of clothing"}
+
+    def scores(cell: pd.DataFrame, method: str, strangers: list[str]) -> str:
+        found = [mean(cell, method, "auroc", name) for name in strangers]
+        accuracy = mean(cell, method, "accuracy")
+        return accuracy if accuracy == NOT_RUN else " / ".join([accuracy, *found])
+
+    for dataset, task in tasks.items():
+        budgets = [cell for _, cell in rows[rows["dataset"] == dataset].groupby("budget")]
+        if budgets := [cell for cell in budgets if "belief" in set(cell["method"])]:
+            # The budget at which most rivals were run; of those, the largest.
+            cell = max(
+                budgets, key=lambda c: (len(rivals.keys() & {*c["method"]}), c["budget"].max())
+            )
+            strangers = sorted({*cell.query("metric == 'auroc'")["against"]})
+            named = " / ".join(NAMES.get(name, name) for name in strangers)
+            yield (
+                f"[Train a small model](results/small_model.ipynb) on {task} and unlabelled images:"
+                f" accuracy / AUROC against {named}; `{cell['budget'].max()}` budget, "
+                + seeds(cell, "belief"),
+                scores(cell, "belief", strangers),
+                ". ".join(f"{name}: {scores(cell, m, strangers)}" for m, name in rivals.items()),
+            )
+
+
 def no_labels(rows: pd.DataFrame) -> Iterator[Row]:
+    rows = rows.query("study == 'calibration' and variant == ''")
     yield (
         "[Classify a batch with no labels](results/belief.ipynb): mean accuracy on "
         f"{rows['dataset'].nunique()} sets",
@@ -48,48 +81,60 @@ def no_labels(rows: pd.DataFrame) -> Iterator[Row]:
 
 
 def failure(rows: pd.DataFrame) -> Iterator[Row]:
-    rows = rows.query("dataset == 'cifar10'")
-    published = pd.read_csv(ROOT / "vlmuq/assets/published.csv", keep_default_na=False)
-    published = published.query("study == 'failure' and dataset == 'cifar10'")
+    def of_cifar10(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.query("study == 'failure' and dataset == 'cifar10'")
+
+    rows = of_cifar10(rows)
+    published = of_cifar10(pd.read_csv(ROOT / "vlmuq/assets/published.csv", keep_default_na=False))
+    # Where the rivals have had both encoders too, that is the run to show.
+    variant = max(rows.query("method == 'probe_dino'")["variant"], default="")
+    rows = rows[rows["variant"] == variant]
+    labels = int(dict(re.findall(r"(\w+)=(\S+)", variant)).get("labels", 10_000))
     yield (
-        "[Spot CLIP's errors](results/failure.ipynb) on CIFAR-10, given 10,000 labels: AUROC, "
+        f"[Spot CLIP's errors](results/failure.ipynb) on CIFAR-10, given {labels:,} labels: AUROC, "
         + seeds(rows, "second_opinion_dino"),
         f"{mean(rows, 'second_opinion_dino', 'auroc')}; "
         f"with CLIP alone {mean(rows, 'second_opinion', 'auroc')}",
+        f"Logistic probe: {mean(rows, 'probe_dino', 'auroc')}. "
         f"ViLU, with CLIP alone: {mean(rows, 'vilu', 'auroc')}; "
         f"as published, with 50,000 labels, {mean(published, 'vilu', 'auroc')}",
     )
 
 
+def _recipe(dataset: str) -> str:
+    """Says so if the newest run's context images are not those that vlmuq makes today."""
+    records = [json.loads(f.read_bytes()) for f in ROOT.glob("figures/records/vlm_fs_eb-*.json")]
+    wanted = {"study": "function_space", "dataset": dataset, "train_fraction": 0.25}
+    runs = [run for run in records if wanted.items() <= (run["setting"] or {}).items()]
+    context = max(runs, key=lambda run: run["finished"])["inputs"]["context"]
+    return ", with release 0.3's context images" * (context["generator_revision"] == 1)
+
+
 def prior(rows: pd.DataFrame) -> Iterator[Row]:
-    names = {"fs_eb": "FS-EB", "gfsvi": "GFSVI", "dropout": "MC dropout"}
-    names |= {"mfvi": "MFVI", "map": "MAP"}
-    for dataset, ood, page, title, stranger in [
-        ("fmnist", "mnist", "", "Fashion-MNIST", "digits"),
-        ("cifar10", "svhn", "#cifar-10-a-quarter-of-the-training-data", "CIFAR-10", "SVHN"),
+    rows = rows.query("study == 'function_space' and variant == '' and train_fraction == 0.25")
+    baselines = {"fs_eb": "FS-EB", "gfsvi": "GFSVI", "dropout": "MC dropout"}
+    baselines |= {"mfvi": "MFVI", "map": "MAP"}
+    for dataset, ood, section in [
+        ("fmnist", "mnist", ""),
+        ("cifar10", "svhn", "#cifar-10-a-quarter-of-the-training-data"),
     ]:
-        cell = rows[rows["dataset"] == dataset].query("train_fraction == 0.25")
-        scores = cell.query("metric == 'auroc_msp' and against == @ood and method in @names")
+        cell = rows[rows["dataset"] == dataset]
+        scores = cell.query("metric == 'auroc_msp' and against == @ood and method in @baselines")
         best = scores.groupby("method")["value"].mean().idxmax()
         yield (
-            f"[Notice {stranger}](results/function_space.ipynb{page}) under VLM-FS-EB's prior, "
-            f"trained on a quarter of {title}: AUROC, {seeds(cell, 'vlm_fs_eb')}",
+            f"[Notice {NAMES[ood]}](results/function_space.ipynb{section}) under VLM-FS-EB's prior,"
+            f" trained on a quarter of {NAMES[dataset]}{_recipe(dataset)}: AUROC, "
+            + seeds(cell, "vlm_fs_eb"),
             mean(cell, "vlm_fs_eb", "auroc_msp", ood),
             f"Outlier exposure: {mean(cell, 'outlier_exposure', 'auroc_msp', ood)}. "
-            f"{names[best]}: {mean(cell, best, 'auroc_msp', ood)}",
+            f"{baselines[best]}: {mean(cell, best, 'auroc_msp', ood)}",
         )
 
 
 def table() -> str:
     results = pd.read_csv(ROOT / "figures/results.csv", keep_default_na=False)
-    studies = {"triage": labelling, "calibration": no_labels, "failure": failure}
-    studies |= {"function_space": prior}
-    lines = (
-        f"| {' | '.join(row)} |"
-        for study, rows_of in studies.items()
-        for row in rows_of(results[results["study"] == study].query("variant == ''"))
-    )
-    return HEADER + "\n".join(lines)
+    jobs = labelling, small_model, no_labels, failure, prior
+    return HEADER + "\n".join(f"| {' | '.join(row)} |" for job in jobs for row in job(results))
 
 
 def front_page() -> str:
