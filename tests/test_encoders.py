@@ -53,6 +53,7 @@ def test_real_clip_matches_open_clip(demo):
     trained = sorted(digest(weight.detach().numpy()) for weight in model.parameters())
     assert quick.weights_digest == digest(trained, True)
     assert quick.logit_scale == encoder.logit_scale
+    assert quick.precision != "int8"
     assert (quick.fingerprint == encoder.fingerprint) == (quick.precision == "float32")
 
 

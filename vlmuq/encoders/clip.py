@@ -36,7 +36,7 @@ from vlmuq.encoders.plain_clip import (
     plain_text_tower,
     plain_tokenizer,
 )
-from .precision import Precision, float_type, precision_for
+from .precision import Precision, precision_for
 from .towers import Tower, image_tower, text_tower
 from .vit import Network
 from vlmuq.encoders.weights import (
@@ -137,10 +137,6 @@ _DEFAULT_FILE = "236a15bba9bf33f49dab2029e8baf77a"
 _DEFAULT_FINGERPRINTS = "cab94f22d3c8a259c84303216b5a6abf", "48a5569a7f01695e66e5d3072b06ed63"
 
 
-def _is_default(name: str) -> bool:
-    return name == DEFAULT_ENCODER and not Path(name).is_dir()
-
-
 def _default_facts(fast: bool) -> _Facts | None:
     "They spare a first run open_clip's import. None unless the published weights are here."
     stamp, file = weights_stamp(DEFAULT_WEIGHTS), default_file()
@@ -160,16 +156,16 @@ class _Source:
 
     def __init__(self, name: str, device: str, precision: Precision) -> None:
         self._device, self._loaded = device, list[_Model]()
+        is_folder, fast = Path(name).is_dir(), precision != "float32"
 
         def find_facts() -> _Facts:
-            fast = precision != "float32"
-            if _is_default(name) and (facts := _default_facts(fast)):
+            if name == DEFAULT_ENCODER and not is_folder and (facts := _default_facts(fast)):
                 return facts
             self._loaded.append(_Model(find_weights(name), device))
             return self._loaded[0].facts(fast)
 
         version = metadata.version("open_clip_torch")
-        asked = digest("facts", name, Path(name).is_dir(), precision, version)
+        asked = digest("facts", name, is_folder, precision, version)
         self.facts = _Facts(*remembered(asked, find_facts, _still_hold))
         self.weights = Weights(*self.facts.weights)
 
@@ -238,14 +234,12 @@ class ClipEncoder(_ClipImages):
         reading: Reading = WHOLE,
     ) -> None:
         self.device, self.reading = present_device(device), reading
-        self.precision = precision_for(fast, self.device, bears_int8=_is_default(name))
+        self.precision = precision_for(fast, self.device)
         self._source = _Source(name, self.device, self.precision)
         facts, self._weights = self._source.facts, self._source.weights
         self.name, self.repository = self._weights.name, self._weights.repository
         self.logit_scale, self.logit_bias = facts.logit_scale, facts.logit_bias
         self.fingerprint, self.side, self._colours = facts.fingerprint, facts.side, facts.colours
-        if self.precision == "int8":
-            self.fingerprint = digest(facts.fingerprint, "int8", str(float_type(self.precision)))
         self.batch_size = 16 if self.device == "cpu" else 32
 
     @property

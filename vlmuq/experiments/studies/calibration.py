@@ -20,7 +20,7 @@ from ...data.images import read_image
 from ...data.partition import a_few_of_each
 from ..runs.records import Measure, Record
 from ..runs.tables import bullets, first_of_each, markdown_table
-from .zero_shot import ZeroShotStudy, precision_of
+from .zero_shot import ZeroShotStudy, in_precision
 from ...laplace.factor_files import AUTHORS_COUNT, AUTHORS_PAIRS
 from ...laplace.fitting import ClipPosterior
 from ...laplace.zero_shot import METHODS, NEED_LABELS, ZeroShotClassifier
@@ -175,9 +175,10 @@ class CalibrationStudy(ZeroShotStudy):
                 "The transductive methods have no labels, and see the scored images as a batch. "
                 f"transductive adds {record.inputs['second']} at 224 pixels."
             )
-        for precision in ("bfloat16", "int8"):
-            if fast := [m for m, r in firsts.items() if precision_of(r.details) == precision]:
-                notes.append(f"Encoded in {precision}: {', '.join(fast)}.")
+        precisions = {method: in_precision(r.details) for method, r in firsts.items()}
+        for precision in sorted({*precisions.values()} - {""}):
+            fast = [method for method, own in precisions.items() if own == precision]
+            notes.append(f"Encoded{precision}: {', '.join(fast)}.")
         curves = {
             method: Reliability(*record.details["reliability"]) for method, record in firsts.items()
         }

@@ -40,7 +40,8 @@ def precision_of(details: Mapping[str, Any]) -> str:
 
 def in_precision(details: Mapping[str, Any]) -> str:
     "Words to follow an encoder's name; none for float32."
-    return f" in {precision_of(details)}".removesuffix(" in float32")
+    first = f" in {precision_of(details)}".removesuffix(" in float32")
+    return first + " (DINOv2 in int8)" * (details.get("second_precision") == "int8")
 
 
 class ZeroShotStudy(Study):
@@ -127,7 +128,7 @@ class ZeroShotStudy(Study):
         return True
 
     def fit_of(self, record: Record) -> int:
-        asked = {False: "float32", True: "bfloat16", "auto": "int8"}[self.parameters.fast]
+        asked = "bfloat16" if self.parameters.fast else "float32"
         return int(precision_of(record.details) == asked)
 
     def _job(
@@ -135,6 +136,8 @@ class ZeroShotStudy(Study):
     ) -> Record:
         def noting_precision(method: str, seed: int) -> Outcome:
             measures, details = measure(method, seed)
+            if "second" in inputs:
+                details = details | {"second_precision": self.second.precision}
             return measures, details | {"precision": self.encoder.precision}
 
         return super()._job(method, seed, inputs, noting_precision, device)
