@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import weakref
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +15,8 @@ from PIL import Image
 from vlmuq.cli import main
 from vlmuq.data.sheets import as_cell, from_cell
 from vlmuq.encoders.clip import ClipEncoder
+from vlmuq.encoders.together import Encoded
+from vlmuq.triage import work
 from vlmuq.triage.folder import triage_folder
 from vlmuq.triage.report import write_report
 from vlmuq.triage.sheet import Row
@@ -504,3 +507,17 @@ def test_the_report_in_a_browser_at_50000_images(browser, tmp_path):
     page.fill("#find", "49998.P")
     assert page.locator("#cards small").all_inner_texts() == ["49998.png"]
     assert not trouble
+
+
+def test_the_embeddings_are_freed_before_the_sheet_is_written(triage, tmp_path, monkeypatch):
+    fill(tmp_path / "new", NAMED * 10, 1)
+    made, alive, unit = [], [], Encoded.unit
+
+    def watched(*arguments):
+        made.append(weakref.ref(embeddings := unit(*arguments)))
+        return embeddings
+
+    monkeypatch.setattr(Encoded, "unit", watched)
+    monkeypatch.setattr(work, "write_sheet", lambda *_: alive.extend(r() is not None for r in made))
+    triage(class_names=NAMED)
+    assert alive == [False]

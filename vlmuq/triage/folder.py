@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 from .estimator import Triage
 from .job import Limits
 from .journal import drop_journal
+from .ledger import Ledger
 from .outputs import check_outputs, writing_alone
 from .plan import plan
 from .sheet import Row
-from .summary import summary_of
+from .summary import Standing, summary_of
 from .work import Work, has_grown, open_job
 
 # %% ../../nbs/internals/triage/07_folder.ipynb #97bb7677
@@ -30,6 +31,15 @@ def _path(given: str | Path | None) -> Path | None:
     return Path(given).expanduser() if given else None
 
 # %% ../../nbs/internals/triage/07_folder.ipynb #fda57bc3
+def _planned(work: Work, ledger: Ledger) -> Standing:
+    "It holds no embeddings."
+    opinion = work.opinion(ledger)
+    step = plan(ledger.job, opinion.outlook, has_grown(ledger))
+    return work.standing(ledger, opinion, step)._replace(
+        outlook=opinion.outlook._replace(choose=None)
+    )
+
+
 def triage_folder(
     folder: str | Path,  # or one image
     output: str | Path = "triage.csv",
@@ -49,9 +59,9 @@ def triage_folder(
     with writing_alone(output):
         opened = open_job(folder, output, labels, Limits(), **settings)
         work, ledger = Work(opened), opened.ledger
-        opinion = work.opinion(ledger)
-        step = plan(ledger.job, opinion.outlook, has_grown(ledger))
-        rows = work.write(standing := work.standing(ledger, opinion, step))
+        standing = _planned(work, ledger)
+        del work.batch  # a million rows need the room that the embeddings had
+        rows = work.write(standing)
         drop_journal(output)
     files, triage = work.files, work.model
     summary = summary_of(standing, rows) + [files.others] * bool(files.others)
