@@ -135,7 +135,7 @@ def epoch_seconds(device: str, network: str, n: int, shape: tuple[int, ...], rep
 
 def main(asked: str | None = None) -> int:
     device = present_device(best_device(asked))
-    on_gpu = device != "cpu"
+    on_gpu, os.environ["VLMUQ_REPLAY"] = device != "cpu", "1"
     report = {"device": torch.cuda.get_device_name(device) if on_gpu else "cpu"}
     report |= {"torch": torch.__version__, "differences": {}, "epoch_seconds": {}}
     failed = 0

@@ -3,5 +3,6 @@ study: belief
 dataset: cifar10
 budget: standard
 seeds: 1
+ood: svhn,cifar100
 fast: auto
 out_dir: figures

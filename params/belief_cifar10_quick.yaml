@@ -2,5 +2,6 @@
 study: belief
 dataset: cifar10
 budget: quick
+ood: svhn,cifar100
 fast: auto
 out_dir: figures

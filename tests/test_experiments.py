@@ -57,7 +57,7 @@ def test_a_run_writes_everything_once(tiny, epochs_run, tmp_path):
         "against",
         "value",
     ]
-    assert len(results(tiny)) == 2 * 6
+    assert len(results(tiny)) == 2 * 7
     assert set(results(tiny)["against"]) == {"", "inverted"}
     assert "generator 'recombined'" in report.table and "--budget=standard" in str(report)
     assert [path.stem for path in report.figures] == [

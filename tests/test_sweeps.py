@@ -62,7 +62,7 @@ def test_all_six_methods_make_three_tables(tiny):
     assert "not run" not in report.table and "| **" in report.table
     files = {path.suffix: path.read_text() for path in report.files if path.stem == "table"}
     assert r"\textbf{" in files[".tex"] and r"vlm\_fs\_eb" in files[".tex"]
-    assert len(files[".csv"].splitlines()) == 1 + 6 * 6
+    assert len(files[".csv"].splitlines()) == 1 + 6 * 7
 
 
 def test_the_arms_of_the_ablation_differ(tiny, demo):

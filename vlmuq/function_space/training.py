@@ -7,6 +7,7 @@ __all__ = ['Protocol', 'OneCycle', 'Epoch', 'DivergedError', 'epochs_in', 'Train
 
 # %% ../../nbs/internals/function_space/06_training.ipynb #b724b2d4
 import math
+import os
 import re
 import time
 from dataclasses import asdict, dataclass, replace
@@ -115,7 +116,8 @@ class Trainer:
         self.protocol, self.seed, self.device = protocol, seed, task.images.device
         weights = list(network.to(self.device).parameters())
         self.optimiser = protocol.optimiser(weights, method.adam_decay(len(task.labels)))
-        self._take_steps = Replay(self.device) if is_ours and task.images.is_cuda else one_by_one
+        replays = is_ours and task.images.is_cuda and os.environ.get("VLMUQ_REPLAY") == "1"
+        self._take_steps = Replay(self.device) if replays else one_by_one
         pays = is_ours and precision_for(None, self.device.type) == "bfloat16"
         self.fast = pays if protocol.fast is None else protocol.fast
         self.objective = method.objective(task)

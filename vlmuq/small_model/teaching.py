@@ -55,7 +55,7 @@ class Recipe(NamedTuple):
 def is_fast(network: str, fast: bool | None, device: str) -> bool:
     "Whether to train in bfloat16. On a CPU that halves the speed of a MobileNet."
     if device != "cpu" or (fast is None and network != "compact"):
-        return device != "cpu" and fast is not False
+        return bool(fast)
     return precision_for(fast, device) != "float32"
 
 # %% ../../nbs/internals/small_model/03_teaching.ipynb #6a5e9a2a

@@ -37,7 +37,7 @@ DEFAULT_OOD = {
     "demo": ("demo_mnist",),
     "mnist": ("fmnist", "notmnist"),
     "fmnist": ("mnist", "notmnist"),
-    "cifar10": ("svhn", "cifar100"),
+    "cifar10": ("svhn",),
     "cifar100": ("svhn",),
     "svhn": ("cifar10",),
     "pathmnist": ("bloodmnist",),
