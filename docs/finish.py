@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from functools import cache
 from html import escape, unescape
 from pathlib import Path
 from posixpath import normpath
@@ -40,14 +41,20 @@ def make_self_contained(page: Path) -> None:
     page.write_text(html, encoding="utf-8")
 
 
+@cache
+def _anchors(page: Path) -> set[str]:
+    return {"", *re.findall(r' id="([^"]+)"', page.read_text(encoding="utf-8"))}
+
+
 def broken_links(page: Path) -> list[str]:
-    targets = re.findall(
-        r'<\w+ (?:[^>]* )?(?:href|src)="([^"#]+)', page.read_text(encoding="utf-8")
-    )
-    local = (target for target in targets if not re.match(r"\w+:", target))
-    return [
-        f"{page.relative_to(SITE)}: {t}" for t in local if not (page.parent / unquote(t)).exists()
-    ]
+    def leads_somewhere(target: str) -> bool:
+        path, _, anchor = unquote(target).partition("#")
+        found = Path(normpath(page.parent / path))
+        return found.exists() and (not anchor or anchor in _anchors(found))
+
+    html = page.read_text(encoding="utf-8")
+    targets = re.findall(r'<\w+ (?:[^>]* )?(?:href|src)="(?!\w+:|#)([^"]+)', html)
+    return [f"{page.relative_to(SITE)}: {t}" for t in targets if not leads_somewhere(t)]
 
 
 def search_word_by_word() -> None:

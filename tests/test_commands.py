@@ -20,7 +20,7 @@ from vlmuq.cli import main
 from vlmuq.experiments.runs.parameters import read_file
 
 ROOT = NOTEBOOKS.parent
-GREY, COLOUR = ("mnist", "fmnist", "notmnist"), ("cifar10", "svhn", "colon28", "pbc28")
+GREY, COLOUR = ("mnist", "fmnist", "notmnist"), ("cifar10", "cifar100", "svhn", "colon28", "pbc28")
 BLOCK = re.compile(r"```sh\n(.*?)```", re.DOTALL)
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import re
 import runpy
 import shutil
 import subprocess
@@ -48,7 +47,6 @@ def test_the_export_is_current(copy):
 def test_the_readme_is_the_front_page():
     readme = runpy.run_path(ROOT / "docs" / "finish.py")["readme"]()
     assert readme == (ROOT / "README.md").read_text(), "Run `make export`."
-    assert all((ROOT / link).exists() for link in re.findall(r"\]\((?!http)([^)]+)\)", readme))
 
 
 def test_notebooks_are_valid():
