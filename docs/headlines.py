@@ -1,7 +1,6 @@
 """Write the front page's headline figures from the stored results: `python -m docs.headlines`."""
 
 import json
-import re
 from collections.abc import Iterator
 
 import pandas as pd
@@ -80,24 +79,22 @@ def no_labels(rows: pd.DataFrame) -> Iterator[Row]:
     )
 
 
-def failure(rows: pd.DataFrame) -> Iterator[Row]:
-    def of_cifar10(rows: pd.DataFrame) -> pd.DataFrame:
-        return rows.query("study == 'failure' and dataset == 'cifar10'")
+def failure(_: pd.DataFrame) -> Iterator[Row]:
+    like_for_like = pd.read_csv(ROOT / "figures/rivals.csv").query("images == images.max()")
+    auroc = like_for_like.set_index(["method", "encoders"])["auroc"]
+    published = pd.read_csv(ROOT / "vlmuq/assets/published.csv", keep_default_na=False)
+    published = published.query("study == 'failure' and dataset == 'cifar10'")
 
-    rows = of_cifar10(rows)
-    published = of_cifar10(pd.read_csv(ROOT / "vlmuq/assets/published.csv", keep_default_na=False))
-    # Where the rivals have had both encoders too, that is the run to show.
-    variant = max(rows.query("method == 'probe_dino'")["variant"], default="")
-    rows = rows[rows["variant"] == variant]
-    labels = int(dict(re.findall(r"(\w+)=(\S+)", variant)).get("labels", 10_000))
+    def both(method: str) -> str:
+        return (
+            f"{auroc[method, 'CLIP and DINOv2']:.3f}; with CLIP alone {auroc[method, 'CLIP']:.3f}"
+        )
+
     yield (
-        f"[Spot CLIP's errors](results/failure.ipynb) on CIFAR-10, given {labels:,} labels: AUROC, "
-        + seeds(rows, "second_opinion_dino"),
-        f"{mean(rows, 'second_opinion_dino', 'auroc')}; "
-        f"with CLIP alone {mean(rows, 'second_opinion', 'auroc')}",
-        f"Logistic probe: {mean(rows, 'probe_dino', 'auroc')}. "
-        f"ViLU, with CLIP alone: {mean(rows, 'vilu', 'auroc')}; "
-        f"as published, with 50,000 labels, {mean(published, 'vilu', 'auroc')}",
+        "[Spot CLIP's errors](results/failure.ipynb) on CIFAR-10, given 2,000 labels: AUROC",
+        both("second_opinion"),
+        f"Logistic probe: {both('probe')}. ViLU as published, with CLIP alone and 50,000 labels: "
+        + mean(published, "vilu", "auroc"),
     )
 
 
