@@ -1,4 +1,4 @@
-"""`vlmuq check` and `vlmuq export`, whole, on 1,000 and 20,000 images that are encoded already."""
+"""`vlmuq check` and `vlmuq export`, whole, on 1,000 and 10,000 images that are encoded already."""
 
 import shutil
 import sys
@@ -71,11 +71,11 @@ def export(count: int) -> float:
 
 CASES = {
     f"{ours.__name__}_{size}": Case(
-        rival, partial(script, text, count), partial(ours, count), rounds=rounds
+        rival, partial(script, text, count), partial(ours, count), rounds=1
     )
     for ours, rival, text in (
         (check, "cleanlab's Datalab, from an array of the embeddings", CLEANLAB),
         (export, "a script that only copies the files", COPY),
     )
-    for size, count, rounds in (("small", 1000, 3), ("large", 20_000, 1))
+    for size, count in (("small", 1000), ("large", 10_000))
 }

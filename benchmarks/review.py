@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import shutil
 import sys
 import tempfile
@@ -11,9 +10,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import torch
 from playwright.sync_api import sync_playwright
 
+from benchmarks.case import FIGURES, hardware
 from benchmarks.reviewer import press_class, shown
 from benchmarks.stored_photos import CLASSES, CLOTHES, fill, review_command, stored_encoders
 from vlmuq.data.storage import write_text
@@ -22,8 +21,8 @@ from vlmuq.triage.job import OPEN, Job, Limits, Mask
 from vlmuq.triage.plan import Outlook
 from vlmuq.triage.work import Work, open_job
 
-RECORD = Path(__file__).parents[1] / "figures" / "review.json"
-IMAGES, SIDE, SECONDS_A_LOOK = 50_000, 640, 0.5
+RECORD = FIGURES / "review.json"
+IMAGES, SIDE, SECONDS_A_LOOK, MOST_KEYS = 50_000, 640, 0.4, 200
 LIMITS = Limits(max_overall_error=0.05)
 
 # From a key to the frame that holds the next image. The replies before and after it say whether
@@ -59,30 +58,27 @@ def _spread(times: list[float]) -> dict[str, float]:
 
 
 def keys(scratch: Path) -> dict[str, object]:
-    """One whole job in Chromium. A wait for the planner counts as a slow key."""
+    """The start of a job in Chromium, where refits are most frequent. A wait for the
+    planner counts as a slow key."""
     truth, looks = fill(scratch / "large", IMAGES, SIDE), 0
     job = scratch / "large", "--classes", ",".join(CLASSES), "-o", scratch / "job.csv"
     with review_command(*job, "--port", 0) as (address, _), sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.add_init_script(_STOPWATCH)
         page.goto(address)
-        while path := shown(page):
+        while (path := shown(page)) and looks < MOST_KEYS:
             time.sleep(SECONDS_A_LOOK)
             press_class(page, truth[path])
             looks += 1
-        assert page.inner_text("#phase").startswith("Guaranteed")
-        timings = page.evaluate("timings")
+        phase, timings = page.inner_text("#phase"), page.evaluate("timings")
     return {
         "images": IMAGES,
         "side": SIDE,
         "seconds_a_look": SECONDS_A_LOOK,
-        "looks": looks,
+        "last_phase": phase.rstrip(":"),
         "all": _spread([timing["ms"] for timing in timings]),
         "refitting": _spread([timing["ms"] for timing in timings if timing["refitting"]]),
-        "cores": os.process_cpu_count(),
-        "threads": torch.get_num_threads(),
-        "machine": platform.machine(),
-        "python": platform.python_version(),
+        "hardware": f"{hardware()}, {os.process_cpu_count()} cores",
         "load_average": round(os.getloadavg()[0], 1),
     }
 
