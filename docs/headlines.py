@@ -40,6 +40,19 @@ def labelling(rows: pd.DataFrame) -> Iterator[Row]:
     )
 
 
+def wrong_labels(rows: pd.DataFrame) -> Iterator[Row]:
+    rows = rows.query("study == 'wrong_labels' and variant.str.endswith('labels=single')")
+    scores = rows.pivot_table("value", "metric", "method").reindex(["average_precision", "f1"])
+    if "check" in scores:
+        yield (
+            "[Find wrong labels](results/wrong_labels.ipynb), among 3,000 that people gave to "
+            f"CIFAR-10: average precision / F1, {seeds(rows, 'check')}",
+            " / ".join(f"{score:.3f}" for score in scores["check"]),
+            "cleanlab at its best, on the same embeddings: "
+            + " / ".join(f"{score:.3f}" for score in scores.filter(like="cleanlab").max(axis=1)),
+        )
+
+
 def small_model(rows: pd.DataFrame) -> Iterator[Row]:
     rows = rows.query("study == 'belief' and variant == ''")
     rivals = {"outlier_exposure": "Outlier exposure", "distillation": "Plain distillation"}
@@ -137,7 +150,7 @@ def prior(rows: pd.DataFrame) -> Iterator[Row]:
 
 def table() -> str:
     results = pd.read_csv(ROOT / "figures/results.csv", keep_default_na=False)
-    jobs = labelling, small_model, no_labels, failure, prior
+    jobs = labelling, wrong_labels, small_model, no_labels, failure, prior
     return HEADER + "\n".join(f"| {' | '.join(row)} |" for job in jobs for row in job(results))
 
 
