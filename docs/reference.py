@@ -199,7 +199,7 @@ def pages() -> dict[str, str]:
     blocks["index.md"] = [
         "# API reference",
         "Every public name and command, with its methods and arguments. "
-        "[The guide](../guide/06_python.ipynb) shows them at work.",
+        "[The guide](../guide/09_python.ipynb) shows them at work.",
         "\n".join(["| Page | Names |", "| --- | --- |", *rows]),
     ]
     note = "<!-- Made from the code by `make export`. -->"
