@@ -12,7 +12,7 @@ from nbdev.processors import FilterDefaults
 
 from docs import reference
 from docs.headlines import FRONT_PAGE, front_page
-from docs.pages import NOTEBOOKS, notebooks, prose
+from docs.pages import NOTEBOOKS, cells, notebooks, prose
 
 ROOT = NOTEBOOKS.parent
 
@@ -38,6 +38,15 @@ def test_the_reference_explains_every_argument():
         for argument, meaning in reference.explained(name, thing)
         if not meaning
     ]
+    assert bare == []
+
+
+def test_every_picture_has_words():
+    bare = [f"{page}: {to}" for page, is_picture, label, to in links() if is_picture and not label]
+    for page in notebooks("**/*"):
+        for cell in cells(page):
+            drawn = any("image/png" in out.get("data", {}) for out in cell.get("outputs", ()))
+            bare += [f"{page}: {cell['id']}"] * (drawn and "#| fig-alt: " not in cell["source"])
     assert bare == []
 
 
