@@ -220,6 +220,7 @@ class _ClipImages(VitEncoder):
         if not self._colours:
             return self.image_tower(torch.stack(prepared).to(self.device), self.fast)
         activations = self.vit(torch.from_numpy(np.stack(prepared)))[:, 0]
+        assert self.vit.projection is not None
         return Features((activations @ self.vit.projection).cpu(), activations.cpu())
 
 # %% ../../nbs/internals/encoders/04_clip.ipynb #f954b052

@@ -120,7 +120,7 @@ def _attention(qkv: Tensor, design: Design, queries: int) -> Tensor:
     q, k, v = qkv.unflatten(2, (3, design.heads, -1)).permute(2, 0, 3, 1, 4)
     q = q[:, :, :queries]
     if qkv.is_cpu and qkv.dtype == torch.bfloat16:  # plain products beat the fused kernel there
-        mixed = (q @ k.contiguous().mT).softmax(3) @ v
+        mixed: Tensor = (q @ k.contiguous().mT).softmax(3) @ v
     else:
         mixed = F.scaled_dot_product_attention(q, k, v, is_causal=design.is_causal, scale=1.0)
     return mixed.transpose(1, 2).flatten(2)
