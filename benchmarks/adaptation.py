@@ -45,7 +45,9 @@ class Source(NamedTuple):
 SETS = {
     "cifar10": Source("cifar10", "train", 1000, 32),
     "eurosat": Source("eurosat", "all", 600, 64),
-    "cifar10_again": Source("cifar10", "train", 500, 32, first=2000),  # 1,500 labels; it chose no rule
+    "cifar10_again": Source(
+        "cifar10", "train", 500, 32, first=2000
+    ),  # 1,500 labels; it chose no rule
 }
 
 

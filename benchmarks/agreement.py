@@ -52,7 +52,9 @@ def measure(sample: Sample) -> None:
     for pair in PAIRS:
         encoders = [encoder(*choice) for choice in enumerate(pair)]
         row = {"clip": pair[0], "dinov2": pair[1], **sample.zero_shot_scores(encoders[0])}
-        row |= sample.belief_scores(sample.belief(encoders)) | {"arithmetic": ARITHMETIC}
+        row |= {"lead_error": sample.lead_error(encoders[0])}
+        row |= sample.belief_scores(sample.belief(encoders))
+        row |= {"arithmetic": "real" if pair[0] == "float32" else ARITHMETIC}
         store_row(FIGURES / "agreement.csv", row, "dataset", "clip", "dinov2")
 
 

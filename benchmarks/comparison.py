@@ -56,7 +56,13 @@ class Sample:
 
     def zero_shot(self, encoder: VitEncoder) -> Tensor:
         texts = self.clip.encode_texts(prompts(self.class_names)).unit
-        return (encoder.encode_images(self.images).unit @ texts.T).argmax(1)
+        return self.clip.logit_scale * encoder.encode_images(self.images).unit @ texts.T
+
+    def lead_error(self, encoder: VitEncoder) -> float:
+        """The RMS change in the best class's lead, in logits. It is steadier than a few flips."""
+        exact = self.zero_shot(self.clip)
+        changes = (self.zero_shot(encoder) - exact).gather(1, exact.topk(2).indices).diff()
+        return round(float(changes.square().mean().sqrt()), 3)
 
     def belief(self, encoders: Sequence[VitEncoder]) -> Tensor:
         """Cross-validated probabilities, (seeds, images, classes)."""
@@ -76,11 +82,11 @@ class Sample:
         return self.belief([self.clip, dino()])
 
     def zero_shot_scores(self, encoder: VitEncoder) -> dict[str, Any]:
-        answers = self.zero_shot(encoder)
+        answers = self.zero_shot(encoder).argmax(1)
         return {
             "dataset": self.name,
             "images": len(answers),
-            "labels_unchanged": share(answers == self.zero_shot(self.clip)),
+            "labels_unchanged": share(answers == self.zero_shot(self.clip).argmax(1)),
             "zero_shot_accuracy": share(answers == self.labels),
         }
 
