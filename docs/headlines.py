@@ -104,7 +104,7 @@ def failure(_: pd.DataFrame) -> Iterator[Row]:
         )
 
     yield (
-        "[Spot CLIP's errors](results/failure.ipynb) on CIFAR-10, given 2,000 labels: AUROC",
+        "[Spot CLIP's errors](results/failure.ipynb#like-for-like) on CIFAR-10, given 2,000 labels: AUROC",
         both("second_opinion"),
         f"Logistic probe: {both('probe')}. ViLU as published, with CLIP alone and 50,000 labels: "
         + mean(published, "vilu", "auroc"),
@@ -130,7 +130,7 @@ def prior(rows: pd.DataFrame) -> Iterator[Row]:
 
     garments = "fmnist", 0.25, "a quarter of Fashion-MNIST", "mnist", ""
     if "outlier_exposure" not in set(cell_of("fmnist", 0.25)["method"]):  # the rival that matters
-        garments = "demo", 1, "a tenth of Fashion-MNIST", "demo_mnist", ""
+        garments = "demo", 1, "a tenth of Fashion-MNIST", "demo_mnist", "#beside-outlier-exposure"
     photos = "cifar10", 0.25, "a quarter of CIFAR-10", "svhn"
     for dataset, fraction, task, ood, section in [
         garments,
