@@ -126,7 +126,7 @@ def _without_freeze(job: Job, outlook: Outlook, afresh: _Option) -> Step:
     n_open, taught = int(job.open.sum()), int((job.answer != OPEN).sum())
     is_hopeless = afresh.looks >= 0.95 * n_open
     wanted = n_open if is_hopeless else len(afresh.by_choice)
-    most = max(40, job.n_classes, taught // 2, min(n_open // 50, 1000))
+    most = max(40, job.n_classes, taught // 2, min(n_open // 50, 1000, 2 * taught))
     most = min(most, max(n_open // 3, 40))
     can_teach = job.rounds < _TEACHING_ROUNDS and n_open > 2 * most
     if outlook.choose and can_teach and (wanted >= 20 or not (outlook.has_labels or job.rounds)):
