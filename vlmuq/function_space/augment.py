@@ -38,6 +38,7 @@ class Augment(nn.Module):
     def _lit(self, images: Tensor) -> Tensor:
         tone = images.mean((1, 2, 3), keepdim=True)
         contrast, light = (0.3 - 2 * _signed(images).square()).exp(), _signed(images) ** 3 / 2
+        light = light.maximum(-tone / 2)  # or a dark image would turn wholly black
         relit = (torch.lerp(tone, images, contrast) + light).clamp(0, 1)
         return torch.where(_signed(images).abs() < self.relit, relit, images)
 
