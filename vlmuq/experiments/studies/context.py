@@ -41,16 +41,15 @@ from ...stats.plots import plot_sheets
 
 # %% ../../../nbs/internals/experiments/studies/04_context.ipynb #9ec19f16
 _STRENGTH = 1.0
-_REVISION = GENERATOR_REVISION + VlmFsEb.revision - 1  # a sum, so that it rises with either
 
 
 class ContextStudy(Study):
     "The study `context`. Its methods are the generators."
 
     revisions: ClassVar = {
-        "recombined": _REVISION,
-        "guided": _REVISION + PROMPTS_REVISION - 1,
-        "rearranged": _REVISION,
+        "recombined": VlmFsEb.revision,
+        "guided": VlmFsEb.revision + PROMPTS_REVISION - 1,
+        "rearranged": VlmFsEb.revision,
     }
     options = ("image_size", "encoder", "context_size", "network", "epochs")
     also_uses = ("ood", "train_fraction")
@@ -148,6 +147,7 @@ class ContextStudy(Study):
         inputs = {
             "data": digest(bench.training_digest, bench.ood_digests, self.held_out),
             "n": bench.context_size,
+            "generator_revision": GENERATOR_REVISION,
             "encoder": self._clip.name,
             "encoder_fingerprint": self._clip.fingerprint,
             "describer": DEFAULT_DESCRIBER,
@@ -169,6 +169,8 @@ class ContextStudy(Study):
         notes = [
             f"{inputs['n']:,} context images from each generator, embedded by {inputs['encoder']}."
         ]
+        if any("generator_revision" not in record.inputs for record in records):
+            notes.append("Stored with the context recipe of release 0.3.")
         if "held_out" in details:
             seeds = ", ".join(map(str, sorted({record.seed for record in records})))
             notes.append(
