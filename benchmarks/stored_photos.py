@@ -108,7 +108,8 @@ def _review(arguments: Sequence[str], environment: dict[str, str], printed: Conn
 def review_command(*arguments: object) -> Iterator[tuple[str, BaseProcess]]:
     """The address that it prints, and its process. That is stopped as by Ctrl+C."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "vlmuq.review.folder"])  # so a restart is quick
+    # So a restart is quick. Not this module: a fork after torch has used its threads hangs.
+    context.set_forkserver_preload(["vlmuq.review.folder"])
     ours, theirs = context.Pipe(duplex=False)
     given = [*map(str, arguments)], dict(os.environ), theirs
     (process := context.Process(target=_review, args=given)).start()
