@@ -12,6 +12,7 @@ from benchmarks import (
     failure,
     interfaces,
     laplace,
+    small_model,
     training,
 )
 from benchmarks.case import FIGURES, SUFFIX, Case, hardware, in_fresh_process, store_row
@@ -19,7 +20,7 @@ from vlmuq import __version__
 
 CASES = {
     name: case
-    for part in (training, encoding, laplace, failure, commands, checking, interfaces)
+    for part in (training, encoding, laplace, failure, commands, checking, small_model, interfaces)
     for name, case in part.CASES.items()
 }
 
