@@ -17,7 +17,6 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from .agenda import Agenda, plan_ahead
 from .answers import Change, name_class
@@ -190,14 +189,6 @@ class Worker(threading.Thread):
         self._desk, self.wake, self._stopped = desk, threading.Event(), threading.Event()
 
     def run(self) -> None:
-        threads = torch.get_num_threads()
-        torch.set_num_threads(max(threads - 1, 1))  # a core for the server and the browser
-        try:
-            self._take_turns()
-        finally:
-            torch.set_num_threads(threads)
-
-    def _take_turns(self) -> None:
         while not self._stopped.is_set():
             self.wake.wait(0.5)
             self.wake.clear()
