@@ -2837,8 +2837,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'vlmuq.review.desk.Worker': ('internals/review/desk.html#worker', 'vlmuq/review/desk.py'),
                                    'vlmuq.review.desk.Worker.__init__': ( 'internals/review/desk.html#worker.__init__',
                                                                           'vlmuq/review/desk.py'),
-                                   'vlmuq.review.desk.Worker._take_turns': ( 'internals/review/desk.html#worker._take_turns',
-                                                                             'vlmuq/review/desk.py'),
                                    'vlmuq.review.desk.Worker.run': ('internals/review/desk.html#worker.run', 'vlmuq/review/desk.py'),
                                    'vlmuq.review.desk.Worker.stop': ('internals/review/desk.html#worker.stop', 'vlmuq/review/desk.py'),
                                    'vlmuq.review.desk._Clock': ('internals/review/desk.html#_clock', 'vlmuq/review/desk.py'),
