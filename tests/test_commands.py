@@ -54,7 +54,8 @@ def miniature(tmp_path, monkeypatch, demo, tiny_clip, tiny_second):
         )
         Image.fromarray(image).save(folder / f"{n}.png")
     for name, like in [("labelled", "photos"), ("new_photos", "other_photos")]:
-        shutil.copytree(tmp_path / like, tmp_path / name)
+        for file in [*shutil.copytree(tmp_path / like, tmp_path / name).rglob("*.png")]:
+            file.rename(file.with_stem(f"copy_{file.stem}"))  # or a sheet would fit both folders
     for name in ("nbs", "params"):
         (tmp_path / name).symlink_to(ROOT / name)
     # `vlmuq review` serves until its user presses Ctrl+C.

@@ -144,7 +144,8 @@ def _table_of(
     best = {(record.method, record.seed): record for record in (*ranked, *fresh)}
     wanted = {*study.methods, *(method for method, _ in best)}
     if not setting.variant:
-        wanted |= {method for method, *_ in study.published if method in study.known}
+        printed = {method for method, *_ in study.published}
+        wanted |= study.known.keys() & (printed and printed | {*study.beside_published})
     usual = [m for m in study.known if m in wanted and m not in study.outside]
     methods = usual + sorted(wanted.difference(usual))
     order = sorted(best, key=lambda run: (methods.index(run[0]), run[1]))

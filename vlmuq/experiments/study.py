@@ -128,6 +128,8 @@ type Outcome = tuple[list[Measure], dict[str, Any]]  # the measures, and details
 class Reporting(Plan):
     "Where a study's results go, and how they are shown."
 
+    beside_published: ClassVar[tuple[str, ...]] = ()  # rivals that the published tables lack
+
     def variant(self) -> dict[str, str]:
         "How this run departs from the headline configuration. Paths give only their last part."
         changed = self.parameters.model_dump(include=set(self.options), exclude_defaults=True)

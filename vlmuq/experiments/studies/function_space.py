@@ -55,6 +55,7 @@ class FunctionSpaceStudy(SearchingStudy):
     "The study `function_space`."
 
     options = ("image_size", "encoder", "context", "context_size", "network", "epochs", "selection")
+    beside_published = ("outlier_exposure",)
     also_uses = ("ood", "train_fraction", "cluster", "workers", "fast")
 
     @property
