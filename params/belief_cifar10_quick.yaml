@@ -1,4 +1,4 @@
-# Every rival and ablation, on a fifth of the images. Seeds 1 and 2 are stored for belief alone.
+# Every rival and ablation, on a fifth of the images.
 study: belief
 dataset: cifar10
 budget: quick
