@@ -56,6 +56,7 @@ def wrong_labels(rows: pd.DataFrame) -> Iterator[Row]:
 def small_model(rows: pd.DataFrame) -> Iterator[Row]:
     rows = rows.query("study == 'belief' and variant == ''")
     rivals = {"outlier_exposure": "Outlier exposure", "distillation": "Plain distillation"}
+    rivals |= {"labels_only": "Labels alone"}
     tasks = {"cifar10": "1,000 labels of CIFAR-10", "clothing": "20 labels a class of clothing"}
 
     def scores(cell: pd.DataFrame, method: str, strangers: list[str]) -> str:

@@ -1,4 +1,4 @@
-# What `make demo` prints.
+# A first look at the prior, on the built-in set.
 study: function_space
 dataset: demo
 budget: quick
