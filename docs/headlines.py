@@ -105,7 +105,8 @@ def failure(_: pd.DataFrame) -> Iterator[Row]:
         )
 
     yield (
-        "[Spot CLIP's errors](results/failure.ipynb#like-for-like) on CIFAR-10, given 2,000 labels: AUROC",
+        "[Spot CLIP's errors](results/failure.ipynb#like-for-like) on CIFAR-10, "
+        "given 2,000 labels: AUROC",
         both("second_opinion"),
         f"Logistic probe: {both('probe')}. ViLU as published, with CLIP alone and 50,000 labels: "
         + mean(published, "vilu", "auroc"),
