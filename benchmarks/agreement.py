@@ -14,7 +14,7 @@ from vlmuq.encoders.images import VitEncoder
 from vlmuq.encoders.precision import Activation, Precision, Product
 
 ARITHMETIC = "simulated" if SUFFIX else "real"
-PAIRS = [("float32",) * 2, ("bfloat16",) * 2, ("bfloat16", "int8"), ("int8",) * 2]
+PAIRS = [("float32", "float32"), ("float32", "int8"), ("bfloat16", "int8")]
 
 
 class SimulatedProduct:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -70,6 +72,13 @@ def test_folders_load_in_torchvision_and_guesses_never_come_back_as_labels(job, 
     assert files_in("photos") == before
     back = {label.path.name for label in read_labels("out", ImageFinder("out"))}
     assert back == {path for path, (_, confirmed) in job.items() if confirmed}
+
+
+def test_it_does_without_torch_which_is_slow_to_start(job):
+    code = "import sys, vlmuq.cli; sys.modules['torch'] = None; sys.exit(vlmuq.cli.main())"
+    words = "export", "sheet.csv", "--to", "folders", "-o", "out"
+    subprocess.run([sys.executable, "-c", code, *words], check=True)
+    assert len(read("out/index.csv")) == len(job)
 
 
 def test_a_csv_loads_in_pandas(job):

@@ -184,6 +184,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'vlmuq/belief/sparse.py'),
                                      'vlmuq.belief.sparse.Sparse._features': ( 'internals/belief/sparse.html#sparse._features',
                                                                                'vlmuq/belief/sparse.py'),
+                                     'vlmuq.belief.sparse.Sparse._left_out': ( 'internals/belief/sparse.html#sparse._left_out',
+                                                                               'vlmuq/belief/sparse.py'),
                                      'vlmuq.belief.sparse.Sparse.add': ( 'internals/belief/sparse.html#sparse.add',
                                                                          'vlmuq/belief/sparse.py'),
                                      'vlmuq.belief.sparse.Sparse.left_out': ( 'internals/belief/sparse.html#sparse.left_out',

@@ -6,9 +6,12 @@
 __all__ = ['Sparse', 'condition']
 
 # %% ../../nbs/internals/belief/00_sparse.ipynb #b48d1d22
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
+from ..stats.products import dots
 from .process import LANDMARKS, Exact, Kernel, Regression, blocks, some_rows, whitened
 
 # %% ../../nbs/internals/belief/00_sparse.ipynb #07d7dc21
@@ -21,8 +24,8 @@ class Sparse:
         self.root = self.kernel.root(1e-4 + m * 1e-6)  # images may repeat
         gram, self.moment = noise * torch.eye(m).double(), torch.zeros(m, targets.shape[1])
         for rows in blocks(len(x)):
-            phi = self._features(x[rows])
-            gram, self.moment = gram + phi.T @ phi, self.moment + phi.T @ targets[rows]
+            phi = self._features(x[rows]).T.contiguous()
+            gram, self.moment = gram + dots(phi, phi), self.moment + phi @ targets[rows]
         self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).float()
 
     def _features(self, x: Tensor) -> Tensor:
@@ -34,14 +37,19 @@ class Sparse:
         return Regression(self.kernel, weight)
 
     def left_out(self) -> Tensor:
+        return self._left_out.clone()
+
+    @cached_property
+    def _left_out(self) -> Tensor:
         weight, found = self.inverse @ self.moment, []
         for x, y in ((a[rows], b[rows]) for a, b in self.parts for rows in blocks(len(a))):
             phi = self._features(x)
-            leverage = (phi @ self.inverse * phi).sum(1, keepdim=True)
+            leverage = (dots(phi, self.inverse) * phi).sum(1, keepdim=True)
             found.append(y - (y - phi @ weight) / (1 - leverage))
         return torch.cat(found)
 
     def add(self, x: Tensor, target: Tensor) -> None:
+        vars(self).pop("_left_out", None)
         phi = self._features(x)[0]
         v = self.inverse @ phi
         self.inverse = self.inverse.addr(v, -v / (1 + phi @ v))

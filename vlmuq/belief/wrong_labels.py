@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
+from scipy.optimize import minimize
 from torch import Tensor
 
 from .posterior import Learner, Posterior
 from .process import Seen, blocks, some_rows
+from ..stats.metrics import Floats
 from ..stats.pooling import odds_against
 
 # %% ../../nbs/4_belief/05_wrong_labels.ipynb #f17805f5
@@ -44,29 +46,23 @@ def probability_wrong(posterior: Tensor, labels: Tensor) -> Tensor:
 def _most_probable(logits: Tensor, labels: Tensor, usual_lure: float) -> Labeller:
     off_diagonal = 1 - torch.eye(n_classes := logits.shape[1])
     common = (labels.bincount(minlength=n_classes) + 1).log().log_softmax(0)
-    rate = torch.tensor(-3.0, requires_grad=True)
-    # Each of these has a standard normal prior.
-    pairs, lure, scale = (torch.zeros(s, requires_grad=True) for s in (off_diagonal.shape, (), ()))
-    optimiser = torch.optim.LBFGS(
-        [rate, pairs, lure, scale], max_iter=60, history_size=10, line_search_fn="strong_wolfe"
-    )
 
-    def labeller() -> Labeller:
+    def labeller(values: Tensor) -> Labeller:
+        (rate, lure, scale), pairs = values[:3], values[3:].view(n_classes, n_classes)
         log_odds = (rate + common + pairs).clamp(max=30) * off_diagonal
         share = (1 + 0.2 * lure.minimum(lure.tanh())).clamp_min(0)  # of the usual: at most 1.2
         return Labeller(log_odds, share * usual_lure, (0.1 * scale).tanh().exp())
 
-    def loss() -> Tensor:
-        optimiser.zero_grad()
+    def loss_and_gradient(guess: Floats) -> tuple[float, Floats]:
+        rate = (values := torch.tensor(guess, dtype=logits.dtype, requires_grad=True))[0]
         log_prior = 0.5 * F.logsigmoid(rate) + 4 * F.logsigmoid(-rate)  # half a slip in 4.5 labels
-        log_prior = log_prior - (pairs.square().sum() + lure**2 + scale**2) / 2
-        total = -labeller().log_joint(logits, labels).logsumexp(1).sum() - log_prior
-        total.backward()
-        return total.detach()
+        log_prior = log_prior - values[1:].square().sum() / 2  # the rest are standard normal
+        total = -labeller(values).log_joint(logits, labels).logsumexp(1).double().sum() - log_prior
+        return total.item(), torch.autograd.grad(total, values)[0].double().numpy()
 
-    optimiser.step(loss)
-    with torch.no_grad():
-        return labeller()
+    start, limits = [-3.0] + [0.0] * (2 + n_classes**2), {"maxiter": 60, "ftol": 1e-7}
+    found = minimize(loss_and_gradient, start, method="L-BFGS-B", jac=True, options=limits)
+    return labeller(torch.tensor(found.x, dtype=logits.dtype))
 
 # %% ../../nbs/4_belief/05_wrong_labels.ipynb #89266c20
 def fit_labeller(logits: Tensor, labels: Tensor) -> Labeller:

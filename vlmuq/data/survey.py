@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from .depth import Levels
 from vlmuq.data.images import (
@@ -30,9 +29,8 @@ from vlmuq.data.images import (
     look_at,
     read_image,
 )
-from .inputs import as_images
 from .progress import progress
-from .storage import cache_dir, digest, load_tensors, save_tensors
+from .storage import cache_dir, digest, write_text
 
 # %% ../../nbs/internals/data/16_survey.ipynb #c66c1881
 class Surveyed(NamedTuple):
@@ -78,12 +76,12 @@ class _Record:
 
     def __init__(self, folder: str, is_pooled: bool) -> None:
         name = digest(str(Path(folder).absolute()), is_pooled)
-        self.path, self.start = cache_dir() / "surveys-2" / f"{name}.safetensors", len(folder)
+        self.path, self.start = cache_dir() / "surveys" / name, len(folder)
         self.files: dict[str, str] = {}  # by name: stamp, digest and look
         self.changed = False
         with suppress(OSError, ValueError):  # absent or damaged
-            text = load_tensors(self.path, kind="survey", version=2)[0]["files"]
-            self.files = json.loads(text.numpy().tobytes())
+            seal, _, text = self.path.read_bytes().partition(b"\n")
+            self.files = json.loads(text) if seal.decode() == digest(text) else {}
 
     def survey(self, path: str) -> Surveyed:
         name, stamp = path[self.start :], ""
@@ -99,10 +97,10 @@ class _Record:
         return Surveyed(sys.intern(content), _look(look))
 
     def save(self) -> None:
-        if self.changed:  # as a tensor, since a header holds only 100 MB
-            text = torch.frombuffer(bytearray(json.dumps(self.files), "ascii"), dtype=torch.uint8)
+        if self.changed:
+            text = json.dumps(self.files)
             with suppress(OSError):  # a cache that cannot be written only costs time
-                save_tensors(self.path, {"files": text}, {}, kind="survey", version=2)
+                write_text(self.path, f"{digest(text.encode())}\n{text}")
 
 
 @lru_cache(maxsize=4096)
@@ -167,6 +165,8 @@ def decoding_fault(image: Any) -> str:
 
 def fit_reading(images: Any, reading: Reading = WHOLE) -> Reading:
     "`reading`, with its scales fixed by these images. A model keeps this, and stores it."
+    from vlmuq.data.inputs import as_images  # it needs torch, which `vlmuq export` does without
+
     if reading.scales is not None:
         return reading
     listed = as_images(images)

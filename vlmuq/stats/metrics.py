@@ -7,11 +7,13 @@ __all__ = ['UNFITTED_THRESHOLD', 'accuracy', 'nll', 'entropy', 'Reliability', 'r
            'review_threshold']
 
 # %% ../../nbs/internals/stats/01_metrics.ipynb #2c3d582e
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:  # `vlmuq export` starts without torch
+    from torch import Tensor
 
 # %% ../../nbs/internals/stats/01_metrics.ipynb #7e4fbb91
 type Floats = NDArray[np.float64]
@@ -40,10 +42,9 @@ def nll(probabilities: ArrayLike, labels: ArrayLike) -> float:
     return float(-np.log(p[np.arange(len(y)), y].clip(np.finfo(np.float32).tiny)).mean())
 
 
-def entropy(probabilities: torch.Tensor) -> torch.Tensor:
+def entropy(probabilities: Tensor) -> Tensor:
     "In nats, over the last axis: the NLL that a prediction expects of itself."
-    nats: torch.Tensor = torch.special.entr(probabilities).sum(-1)
-    return nats
+    return 0 - probabilities.xlogy(probabilities).sum(-1)
 
 
 class Reliability(NamedTuple):

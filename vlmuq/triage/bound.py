@@ -11,7 +11,6 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from ..stats.metrics import Floats
 
@@ -36,7 +35,7 @@ def log_gain(wrong: Floats, chance: Floats) -> Floats:
 
 def is_rich(log_wealth: Floats, delta: float) -> Floats:
     "Whether the bettors' mean wealth has reached 1 / delta."
-    return np.asarray(logsumexp(log_wealth, axis=-1) >= math.log(len(BETS) / delta))
+    return np.asarray(np.logaddexp.reduce(log_wealth, axis=-1) >= math.log(len(BETS) / delta))
 
 # %% ../../nbs/7_triage/01_bound.ipynb #3d353cd3
 def most_wrong(draws: Draws, size: int, delta: float) -> int:
