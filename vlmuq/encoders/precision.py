@@ -8,6 +8,7 @@ __all__ = ['precision_for', 'float_type', 'Product', 'rounded', 'Int8Product']
 # %% ../../nbs/internals/encoders/11_precision.ipynb #c872e244
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import torch
@@ -49,7 +50,7 @@ def float_type(precision: Precision) -> torch.dtype:
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
     "gelu": F.gelu,
-    "swish": F.silu,
+    "swish": partial(F.silu, inplace=True),
 }
 
 
@@ -62,17 +63,18 @@ class Product:
 
     def __init__(self, weight: Tensor, bias: Tensor, activation: Activation = "none") -> None:
         self.activation, self.dtype, self.bias = activation, weight.dtype, bias.to(weight)
-        is_fused = weight.is_cpu and _has("avx2")
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 800) if is_fused else weight
+        is_x86 = weight.is_cpu and _has("avx2")
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, 800) if is_x86 else weight
+        self.fused: Activation = activation if is_x86 and _has("avx512_f") else "none"
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x.to(self.dtype)
-        if not self.weight.is_mkldnn:
-            return _ACTIVATIONS[self.activation](F.linear(x, self.weight, self.bias))
-        fused: Tensor = torch.ops.mkldnn._linear_pointwise(
-            x, self.weight, self.bias, *_post_op(self.activation)
+        y: Tensor = (
+            torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, *_post_op(self.fused))
+            if self.weight.is_mkldnn
+            else F.linear(x, self.weight, self.bias)
         )
-        return fused
+        return y if self.fused == self.activation else _ACTIVATIONS[self.activation](y)
 
 # %% ../../nbs/internals/encoders/11_precision.ipynb #1219a9ec
 def rounded(weight: Tensor) -> tuple[Tensor, Tensor]:
