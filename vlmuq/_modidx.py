@@ -1396,6 +1396,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'vlmuq/experiments/runs/records.py'),
                                                 'vlmuq.experiments.runs.records._read': ( 'internals/experiments/runs/records.html#_read',
                                                                                           'vlmuq/experiments/runs/records.py'),
+                                                'vlmuq.experiments.runs.records._version': ( 'internals/experiments/runs/records.html#_version',
+                                                                                             'vlmuq/experiments/runs/records.py'),
                                                 'vlmuq.experiments.runs.records._versions': ( 'internals/experiments/runs/records.html#_versions',
                                                                                               'vlmuq/experiments/runs/records.py'),
                                                 'vlmuq.experiments.runs.records.latest': ( 'internals/experiments/runs/records.html#latest',

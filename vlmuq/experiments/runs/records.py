@@ -160,10 +160,17 @@ def stamp_of(inputs: Mapping[str, Any]) -> str:
     return digest(inputs["revision"], inputs.get("defaults", {}))
 
 
+def _version(record: Record) -> tuple[str, int | None]:
+    context = record.inputs.get("context")  # a study from outside may keep anything there
+    recipe = context.get("generator_revision") if isinstance(context, dict) else None
+    return stamp_of(record.inputs), recipe
+
+
 def latest(records: Iterable[Record]) -> list[Record]:
-    "Only the records with the data of their setting's last one, and the stamp of their method's."
+    """Only the records with the data of their setting's last one, and with the stamp and the
+    context recipe of their method's."""
     listed = list(records)
     data = {r.setting: r.inputs["data"] for r in listed}
     listed = [r for r in listed if r.inputs["data"] == data[r.setting]]
-    stamps = {(r.setting, r.method): stamp_of(r.inputs) for r in listed}
-    return [r for r in listed if stamp_of(r.inputs) == stamps[r.setting, r.method]]
+    versions = {(r.setting, r.method): _version(r) for r in listed}
+    return [r for r in listed if _version(r) == versions[r.setting, r.method]]
