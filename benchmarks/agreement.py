@@ -34,6 +34,13 @@ class SimulatedInt8Product:
         return self.product(codes.float().sub_(128).mul_(step)).to(dtype)
 
 
+def simulated_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Attention's products: torch's own bfloat16 ones are very slow without the instructions."""
+    if a.dtype != torch.bfloat16 or ARITHMETIC == "real":
+        return torch.matmul(a, b)
+    return torch.matmul(a.float(), b.float()).to(a.dtype)
+
+
 def in_precision(precision: Precision, network: vit.Network) -> vit.Vit:
     if ARITHMETIC == "real":
         return vit.Vit.of(network, precision, "cpu")
@@ -54,10 +61,11 @@ def measure(sample: Sample) -> None:
         row = {"clip": pair[0], "dinov2": pair[1], **sample.zero_shot_scores(encoders[0])}
         row |= {"lead_error": sample.lead_error(encoders[0])}
         row |= sample.belief_scores(sample.belief(encoders))
-        row |= {"arithmetic": "real" if pair[0] == "float32" else ARITHMETIC}
+        row |= {"arithmetic": "real" if pair == PAIRS[0] else ARITHMETIC}
         store_row(FIGURES / "agreement.csv", row, "dataset", "clip", "dinov2")
 
 
 if __name__ == "__main__":
-    for sample in samples(__doc__):
-        measure(sample)
+    with patch.object(Tensor, "__matmul__", simulated_matmul):
+        for sample in samples(__doc__):
+            measure(sample)

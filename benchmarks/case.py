@@ -18,10 +18,10 @@ import pandas as pd
 import torch
 
 from vlmuq.data.storage import write_text
-from vlmuq.encoders.precision import precision_for
+from vlmuq.encoders.precision import has_bfloat16
 
 FIGURES = Path(__file__).parents[1] / "figures"
-SUFFIX = "" if precision_for(None, "cpu") == "bfloat16" else "_avx2"
+SUFFIX = "" if has_bfloat16() else "_avx2"
 VLMUQ = Path(sys.executable).with_name("vlmuq")
 
 # Sets the work up, warms it, and returns the seconds that one unit of it takes.

@@ -48,12 +48,12 @@ def test_real_clip_matches_open_clip(demo):
     assert find_weights(DEFAULT_ENCODER) == DEFAULT_WEIGHTS
     loaded = _Model(DEFAULT_WEIGHTS, "cpu")
     assert all(_default_facts(fast) == loaded.facts(fast) for fast in (False, True))
-    quick = ClipEncoder()
+    quick = ClipEncoder(fast=True)
     assert (quick.encode_images(images).unit * F.normalize(expected[0])).sum(1).min() > 0.9995
     trained = sorted(digest(weight.detach().numpy()) for weight in model.parameters())
     assert quick.weights_digest == digest(trained, True)
     assert quick.logit_scale == encoder.logit_scale
-    assert quick.precision != "int8"
+    assert ClipEncoder().fingerprint == encoder.fingerprint
     assert (quick.fingerprint == encoder.fingerprint) == (quick.precision == "float32")
 
 
@@ -226,18 +226,18 @@ def test_dinov2_matches_transformers(options, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("instructions", "default", "other", "floats"),
+    ("instructions", "default", "floats"),
     [
-        ([], "float32", "float32", torch.float32),
-        (["avx2"], "float32", "float32", torch.float32),
-        (["avx2", "avx_vnni"], "int8", "float32", torch.float32),
-        (["avx2", "avx512_vnni", "avx512_bf16"], "int8", "bfloat16", torch.bfloat16),
+        ([], "float32", torch.float32),
+        (["avx2"], "float32", torch.float32),
+        (["avx2", "avx_vnni"], "int8", torch.float32),
+        (["avx2", "avx512_vnni", "avx512_bf16"], "int8", torch.bfloat16),
     ],
 )
-def test_each_processor_gets_what_it_is_quick_at(instructions, default, other, floats, monkeypatch):
+def test_each_processor_gets_what_it_is_quick_at(instructions, default, floats, monkeypatch):
     monkeypatch.setattr(precision, "_has", lambda *names: bool({*names} & {*instructions}))
     assert precision.precision_for(None, "cpu", bears_int8=True) == default
-    assert precision.precision_for(None, "cpu") == other
+    assert precision.precision_for(None, "cpu") == "float32"
     assert precision.float_type(default) == floats
     assert precision.precision_for(False, "cpu", bears_int8=True) == "float32"
     assert precision.precision_for(None, "cuda", bears_int8=True) == "float32"

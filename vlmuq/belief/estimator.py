@@ -235,7 +235,7 @@ class Belief(Saving):
         encoder: str = DEFAULT_ENCODER,
         second: str | None = SECOND_ENCODER,  # a DINOv2 model; None for CLIP alone
         device: str | None = None,
-        fast: bool | None = None,  # False: float32. True: bfloat16. None: the quickest here.
+        fast: bool | None = None,  # False: float32. True: bfloat16. None: as quick as is safe.
     ) -> None:
         self.class_names, self.descriptions = class_names, descriptions
         self.encoder, self.second, self.device, self.fast = encoder, second, device, fast

@@ -180,7 +180,7 @@ def check_labels(
     encoder: str = DEFAULT_ENCODER,
     second: str | None = SECOND_ENCODER,  # a DINOv2 model; None for CLIP alone
     device: str | None = None,
-    fast: bool | None = None,  # False: float32. True: bfloat16. None: the quickest here.
+    fast: bool | None = None,  # False: float32. True: bfloat16. None: as quick as is safe.
     image_names: Sequence[str] | None = None,  # for the summary; by default, their positions
 ) -> Checked:
     "Judge each label by all the others, and find duplicates and images of no class."

@@ -231,7 +231,7 @@ class ClipEncoder(_ClipImages):
         self,
         name: str = DEFAULT_ENCODER,
         device: str | None = None,
-        fast: bool | None = None,  # False: float32. True: bfloat16. None: the quickest here.
+        fast: bool | None = None,  # False: float32. True: bfloat16. None: as quick as is safe.
         reading: Reading = WHOLE,
     ) -> None:
         self.device, self.reading = present_device(device), reading

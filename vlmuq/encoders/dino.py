@@ -94,7 +94,7 @@ class DinoEncoder(VitEncoder):
         self,
         name: str = SECOND_ENCODER,
         device: str | None = None,
-        fast: bool | None = None,  # False: float32. True: bfloat16. None: the quickest here.
+        fast: bool | None = None,  # False: float32. True: bfloat16. None: as quick as is safe.
         side: int = 140,
         reading: Reading = WHOLE,
     ) -> None:

@@ -42,7 +42,7 @@ class _Asking(ImageEstimator, FailurePredictor):
         encoder: str = DEFAULT_ENCODER,
         second: str | None = SECOND_ENCODER,  # a DINOv2 model; None for CLIP alone
         device: str | None = None,
-        fast: bool | None = None,  # False: float32. True: bfloat16. None: the quickest here.
+        fast: bool | None = None,  # False: float32. True: bfloat16. None: as quick as is safe.
     ) -> None:
         self.class_names, self.encoder, self.second = class_names, encoder, second
         self.device, self.fast = device, fast

@@ -21,7 +21,7 @@ from ..data.devices import seeded
 from ..data.memory import reusing_memory
 from ..data.progress import progress
 from ..data.storage import digest, load_tensors, save_tensors
-from ..encoders.precision import precision_for
+from ..encoders.precision import has_bfloat16
 from .methods import Method, Step, Task, of_step
 from .prediction import modes, sample_probabilities
 from .replay import Replay, one_by_one
@@ -118,7 +118,7 @@ class Trainer:
         self.optimiser = protocol.optimiser(weights, method.adam_decay(len(task.labels)))
         replays = is_ours and task.images.is_cuda and os.environ.get("VLMUQ_REPLAY") == "1"
         self._take_steps = Replay(self.device) if replays else one_by_one
-        pays = is_ours and precision_for(None, self.device.type) == "bfloat16"
+        pays = is_ours and self.device.type == "cpu" and has_bfloat16()
         self.fast = pays if protocol.fast is None else protocol.fast
         self.objective = method.objective(task)
         self.history: list[Epoch] = []

@@ -18,7 +18,7 @@ from ..data.devices import present_device
 from ..data.inputs import as_images
 from ..data.progress import first_few, say
 from ..data.storage import cache_dir, digest
-from ..encoders.precision import precision_for
+from ..encoders.precision import has_bfloat16, precision_for
 from ..function_space.classifier import Classifier
 from ..function_space.methods import Method
 from ..function_space.modern_networks import is_modern, modern_network
@@ -56,7 +56,7 @@ def is_fast(network: str, fast: bool | None, device: str) -> bool:
     "Whether to train in bfloat16. On a CPU that halves the speed of a MobileNet."
     if device != "cpu" or (fast is None and network != "compact"):
         return bool(fast)
-    return precision_for(fast, device) != "float32"
+    return has_bfloat16() if fast is None else precision_for(fast, device) == "bfloat16"
 
 # %% ../../nbs/internals/small_model/03_teaching.ipynb #6a5e9a2a
 def teach(lesson: Lesson, model: Classifier, checkpoints: Path, label: str = "") -> Classifier:

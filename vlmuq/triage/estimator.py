@@ -88,7 +88,7 @@ class Triage(Saving):
         encoder: str = DEFAULT_ENCODER,
         second: str | None = SECOND_ENCODER,  # a DINOv2 model; None for CLIP alone
         device: str | None = None,
-        fast: bool | None = None,  # False: float32. True: bfloat16. None: the quickest here.
+        fast: bool | None = None,  # False: float32. True: bfloat16. None: as quick as is safe.
     ) -> None:
         Limits(max_error, None, confidence).checked()
         self.second = second

@@ -84,7 +84,7 @@ class Parameters(BaseModel):
     images: int | None = Field(None, ge=10, description="the most images to score")
     no_class: str | None = Field(None, description="a class whose images are of no class")
     fast: bool | Literal["auto"] = Field(
-        False, description="true: bfloat16, if the processor has it; auto: the quickest precision"
+        False, description="true: bfloat16, if the processor has it; auto: as quick as is safe"
     )
     cluster: str = Field(
         "local",
