@@ -177,6 +177,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'vlmuq.belief.process.Seen.joined': ('4_belief/process.html#seen.joined', 'vlmuq/belief/process.py'),
                                       'vlmuq.belief.process.Seen.take': ('4_belief/process.html#seen.take', 'vlmuq/belief/process.py'),
                                       'vlmuq.belief.process.blocks': ('4_belief/process.html#blocks', 'vlmuq/belief/process.py'),
+                                      'vlmuq.belief.process.by_blocks': ('4_belief/process.html#by_blocks', 'vlmuq/belief/process.py'),
                                       'vlmuq.belief.process.some_rows': ('4_belief/process.html#some_rows', 'vlmuq/belief/process.py'),
                                       'vlmuq.belief.process.whitened': ('4_belief/process.html#whitened', 'vlmuq/belief/process.py')},
             'vlmuq.belief.sparse': { 'vlmuq.belief.sparse.Sparse': ('internals/belief/sparse.html#sparse', 'vlmuq/belief/sparse.py'),

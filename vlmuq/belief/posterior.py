@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .batch import Prior
-from .process import Familiar, Regression, Seen, blocks
+from .process import Familiar, Regression, Seen, blocks, by_blocks
 from .sparse import condition
 from ..stats.gaussian_classes import GaussianClasses, LinearHead
 from ..stats.pooling import fit_weights
@@ -48,7 +48,7 @@ class Posterior:
 
     def logits(self, images: Seen) -> Tensor:
         "(n, C), in float64."
-        return torch.cat([self._logits(images.take(rows)) for rows in blocks(len(images.x))])
+        return by_blocks(lambda rows: self._logits(images.take(rows)), len(images.x))
 
     @cached_property
     def familiar(self) -> Familiar | None:

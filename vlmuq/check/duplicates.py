@@ -45,7 +45,7 @@ def _neighbours(sketch: Tensor, draws: torch.Generator) -> tuple[Tensor, Tensor]
 
 def centre_of(x: Tensor) -> Tensor:
     "The mean row, with no full copy of embeddings that are in float16."
-    return torch.stack([x[rows].float().sum(0) for rows in blocks(len(x))]).sum(0) / len(x)
+    return sum((x[rows].float().sum(0) for rows in blocks(len(x))), torch.zeros(())) / len(x)
 
 
 def originals(x: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..belief.process import Seen, blocks
+from ..belief.process import Seen, blocks, by_blocks
 from ..belief.wrong_labels import Judgement, judge_labels, probability_wrong
 from .duplicates import centre_of, originals
 from ..data.progress import progress
@@ -60,7 +60,7 @@ def _strays(x: Tensor, teachers: Tensor, classes: Tensor, other_thing: Tensor) -
     taught = F.normalize(x[teachers] - centre)
     sums = torch.zeros(int(classes.max()) + 1, len(centre)).index_add_(0, classes, taught)
     centres = F.normalize(sums).T
-    near = torch.cat([(F.normalize(x[rows] - centre) @ centres).amax(1) for rows in blocks(len(x))])
+    near = by_blocks(lambda rows: (F.normalize(x[rows] - centre) @ centres).amax(1), len(x))
     usual = near.median()
     spread = 1.48 * (near - usual).abs().median()  # the sd, were they Gaussian
     is_understood = other_thing.float().mean() < 0.3

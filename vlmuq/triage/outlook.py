@@ -32,8 +32,9 @@ ENOUGH = 20_000  # images to judge a batch by, or to choose labels among
 
 
 def _best(x: Tensor, texts: Tensor) -> tuple[Tensor, Tensor]:
-    found = ((x[rows, : texts.shape[1]].float() @ texts.T).max(1) for rows in blocks(len(x)))
-    values, positions = map(torch.cat, zip(*found, strict=True))
+    values, positions = torch.empty(len(x)), torch.empty(len(x), dtype=torch.int64)
+    for rows in blocks(len(x)):
+        values[rows], positions[rows] = (x[rows, : texts.shape[1]].float() @ texts.T).max(1)
     return values, positions
 
 
@@ -78,12 +79,18 @@ class Judged(NamedTuple):
 
 
 def judge(belief: Posterior, images: Seen, things: Sequence[str]) -> Judged:
-    parts = []
+    (label, runner_up), (risk, lead) = (np.empty((2, len(images.x)), kind) for kind in (int, float))
     for rows in blocks(len(images.x)):
         first, second = (logits := belief.logits(images.take(rows))).topk(2).indices.T
-        top, risk = logits.softmax(1).topk(2).values.numpy(), expit(odds_against(logits, first))
-        parts.append((first.numpy(), second.numpy(), risk, top[:, 0] - top[:, 1]))
-    label, runner_up, risk, lead = map(np.concatenate, zip(*parts, strict=True))
+        top, risk[rows] = (
+            logits.softmax(1).topk(2).values.numpy(),
+            expit(odds_against(logits, first)),
+        )
+        label[rows], runner_up[rows], lead[rows] = (
+            first.numpy(),
+            second.numpy(),
+            top[:, 0] - top[:, 1],
+        )
     familiarity = belief.familiarity(images).tolist() if belief.means else [0.05] * len(label)
     # A class that is too easy to have been asked about has few labels to be like.
     is_taught = (
