@@ -11,8 +11,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from ..stats.products import dots
 from .process import LANDMARKS, Exact, Kernel, Regression, blocks, some_rows, whitened
+from ..stats.products import dots
 
 # %% ../../nbs/internals/belief/00_sparse.ipynb #07d7dc21
 class Sparse:
